@@ -24,7 +24,7 @@ def run_sections(
         parser.add_argument(
             f"--{name}",
             default=default,
-            type=type(default[0] if many else default),
+            type=type(next(iter(default), "") if many else default),
             nargs="+" if many else None,
         )
     args = parser.parse_args()
@@ -66,6 +66,10 @@ def geometric_mean(values: Iterable[float]) -> float:
 
 def thousands(rate: float) -> str:
     return f"{rate / 1000:.3g}k" if rate < 999_500 else f"{rate / 1e6:.3g}M"
+
+
+def rounded(value: float) -> str:
+    return f"{value:.{int(abs(value) < 100)}f}"
 
 
 def with_interval(mean: float, interval: tuple[float, float]) -> str:

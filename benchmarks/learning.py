@@ -14,13 +14,16 @@ from pathlib import Path
 import numpy as np
 
 import holdstep
-from benchmarks.common import run_sections, table, with_interval
+from benchmarks.common import rounded, run_sections, table, with_interval
+from holdstep.envs.registration import holdstep_ids
 from holdstep.train.report import Report, bootstrap
+from holdstep.train.settings import ALGORITHMS, settings_for
 from holdstep.train.training import train
 
 TARGETS = {"Hopper": 2000, "HalfCheetah": 3000}
 SEEDS = (0, 1, 2)
 BASELINE_BUDGET = 400  # seconds for each run of the baseline
+STEP_BUDGET = {"ppo": 1_000_000, "sac": 150_000, "td3": 150_000}  # for SB3's slower learners
 LOOPS = {
     "HalfCheetah": 1_000_000,
     "InvertedDoublePendulum": 400_000,
@@ -90,9 +93,35 @@ def baseline(args: Namespace) -> None:
     )
 
 
+def at_random(task: str) -> Report:
+    rng, space = np.random.default_rng(0), holdstep.make_sb3(task).action_space
+    return holdstep.evaluate(
+        lambda obs: rng.uniform(space.low, space.high, (len(obs), *space.shape)), task, 32
+    )
+
+
+def defaults(args: Namespace) -> None:
+    """mean return of 32 episodes after training with the defaults; * is cut short by the budget"""
+
+    def score(task: str, algo: str) -> str:
+        full = settings_for(algo, task, {})["steps"]
+        steps = min(full, STEP_BUDGET.get(algo, full))
+        with tempfile.TemporaryDirectory() as folder:
+            report = holdstep.evaluate(train(task, folder, algo, steps, backend="cpu"), episodes=32)
+        return rounded(report.mean) + "*" * (steps < full)
+
+    every = [name.removeprefix("holdstep/").removesuffix("-v0") for name in holdstep_ids()]
+    table(
+        ["task", "random", *args.algos],
+        (
+            [task, rounded(at_random(task).mean), *(score(task, algo) for algo in args.algos)]
+            for task in args.tasks or [name for name in every if name != "Custom"]
+        ),
+    )
+
+
 def solved(args: Namespace) -> None:
     """each task's solver and random actions over 32 episodes: mean return, and success"""
-    rng = np.random.default_rng(0)
 
     def shown(report: Report) -> str:
         return f"{report.mean:.0f}, {report.success_rate:.0%}"
@@ -106,20 +135,10 @@ def solved(args: Namespace) -> None:
                 holdstep.evaluate(policy, task, 32, sensors=sensors)
                 for sensors in ("ideal", "realistic")
             ]
-        size = holdstep.make_sb3(task).action_space.shape[0]
-        return [
-            task,
-            *map(
-                shown,
-                [
-                    holdstep.evaluate(lambda obs: rng.uniform(-1, 1, (len(obs), size)), task, 32),
-                    *reports,
-                ],
-            ),
-        ]
+        return [task, *map(shown, [at_random(task), *reports])]
 
     tasks = ["Go1Joystick", "Quadrotor", "ServoArm", "TendonFinger", "FourBar", "FlexCarry"]
-    table(["task", "random", "solver", "solver, realistic sensors"], map(row, tasks))
+    table(["task", "random", "solver", "solver, realistic sensors"], map(row, args.tasks or tasks))
 
 
 def loop(args: Namespace) -> None:
@@ -157,8 +176,14 @@ def loop(args: Namespace) -> None:
         "lost",
         "won back",
     ]
-    table(header, map(row, args.tasks))
+    table(header, map(row, args.tasks or LOOPS))
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, [ours, baseline, solved, loop], data=Path("data"), tasks=list(LOOPS))
+    run_sections(
+        __doc__,
+        [ours, baseline, defaults, solved, loop],
+        data=Path("data"),
+        tasks=[],
+        algos=list(ALGORITHMS),
+    )

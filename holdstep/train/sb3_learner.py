@@ -47,8 +47,8 @@ def _build(run: Run, settings: dict[str, Any]) -> Any:
         backend=run.manifest["backend"],
         **run.setup.keywords,
     )
-    normalised = VecNormalize(
-        env, norm_reward=algo == "ppo", clip_obs=OBSERVATION_CLIP, gamma=gamma
+    normalised = VecNormalize(  # SAC fits its temperature to the rewards' own scale
+        env, norm_reward=algo != "sac", clip_obs=OBSERVATION_CLIP, gamma=gamma
     )
     common = {
         "gamma": gamma,
@@ -56,7 +56,8 @@ def _build(run: Run, settings: dict[str, Any]) -> Any:
         "seed": run.manifest["seed"],
         "learning_rate": settings["learning_rate"],
     }
-    network = {"net_arch": settings["hidden"]}
+    # A fused Adam saves a Python loop over the weights, which is much of a small network's update.
+    network = {"net_arch": settings["hidden"], "optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     model: Any
     if algo == "ppo":
         model = sb3.PPO(
@@ -77,16 +78,17 @@ def _build(run: Run, settings: dict[str, Any]) -> Any:
             "buffer_size": min(settings["buffer"], settings["steps"]),
             "learning_starts": settings["warmup"],
             "gradient_steps": updates,
+            "n_steps": settings["return_steps"],
+            "tau": settings["tau"],
+            "policy_kwargs": network,
         }
-        size = len(env.task.action_bounds()[0])
-        noise = (
-            {"action_noise": NormalActionNoise(np.zeros(size), np.full(size, 0.1))}
-            if algo == "td3"
-            else {}
-        )
-        model = {"sac": sb3.SAC, "td3": sb3.TD3}[algo](
-            "MlpPolicy", normalised, policy_kwargs=network, **common, **noise
-        )
+        if algo == "sac":
+            temperature = f"auto_{settings['temperature']}"
+            model = sb3.SAC("MlpPolicy", normalised, ent_coef=temperature, **common)
+        else:
+            std = np.full(env.action_space.shape or (), settings["exploration"])
+            noise = NormalActionNoise(0 * std, std)
+            model = sb3.TD3("MlpPolicy", normalised, action_noise=noise, **common)
     model.set_logger(Logger(None, []))  # SB3's default makes a folder
     return model
 

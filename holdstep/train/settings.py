@@ -12,19 +12,21 @@ _PPO = {
     "entropy_bonus": 0.0, "log_std": -0.7, "hidden": [64, 64],
 }  # fmt: skip
 _OFF_POLICY = {
-    "num_envs": 4, "minibatch": 256, "updates_per_step": 0.5, "warmup": 2000,
-    "learning_rate": 7e-4, "gamma": 0.99, "buffer": 1_000_000, "hidden": [128, 128],
+    "num_envs": 16, "minibatch": 256, "updates_per_step": 0.125, "warmup": 2000,
+    "learning_rate": 1e-3, "gamma": 0.99, "return_steps": 3, "tau": 0.02, "buffer": 1_000_000,
+    "hidden": [128, 128],
 }  # fmt: skip
 DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": _PPO,
     "ppo-jax": _PPO | {"privileged_critic": False},
-    "sac": _OFF_POLICY,
-    "td3": _OFF_POLICY,
+    "sac": _OFF_POLICY | {"temperature": 0.1},
+    "td3": _OFF_POLICY | {"exploration": 0.2},
 }
+_FEWEST_OFF_POLICY_STEPS = 100_000
 _BRIEF = {"steps": 150_000, "gamma": 0.98, "learning_rate": 1e-3}
 _SHORT_SIGHTED = {"steps": 400_000, "gamma": 0.95, "gae_lambda": 0.9, "learning_rate": 1e-3}
 _LARGE = {
-    "steps": 10_000_000,
+    "steps": 4_000_000,
     "num_envs": 128,
     "minibatch": 1024,
     "epochs": 5,
@@ -47,7 +49,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "Swimmer": {"gamma": 0.9995, "gae_lambda": 0.98, "rollout": 256, "num_envs": 16},
     "HalfCheetah": {"steps": 2_000_000, "gamma": 0.98, "gae_lambda": 0.92, "log_std": -1.0},
     "Walker2d": {"steps": 2_000_000},
-    "Ant": _LARGE | {"steps": 5_000_000, "hidden": [128, 128]},
+    "Ant": _LARGE | {"steps": 3_000_000, "hidden": [128, 128]},
     "Go1Joystick": _LARGE | {"gamma": 0.97, "hidden": [128, 128]},
     "Humanoid": _LARGE,
     "HumanoidStandup": _LARGE,
@@ -62,7 +64,7 @@ def settings_for(algo: str, task: str, given: dict[str, Any]) -> dict[str, Any]:
         settings |= own
     else:  # these take only the task's gamma, and a quarter of its steps
         settings |= {
-            "steps": own.get("steps", _PPO["steps"]) // 4,
+            "steps": max(own.get("steps", _PPO["steps"]) // 4, _FEWEST_OFF_POLICY_STEPS),
             "gamma": own.get("gamma", settings["gamma"]),
         }
     for name, value in given.items():

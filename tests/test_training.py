@@ -30,7 +30,7 @@ def tiny(out, algo="ppo", steps=128, env="CartPole", **keywords):
     )
 
 
-@pytest.mark.parametrize("algo", ["ppo", "ppo-jax"])
+@pytest.mark.parametrize("algo", ["ppo", "sac", "td3", "ppo-jax"])
 def test_the_defaults_learn_cart_pole(tmp_path, algo):
     run = train("holdstep/CartPole-v0", tmp_path / "run", algo, until=400)
     assert holdstep.evaluate(run.folder, episodes=8).mean > 475
@@ -54,6 +54,34 @@ def test_a_run_reproduces_resumes_and_unpickles_nothing(tmp_path, algo, monkeypa
     assert Run.open(tmp_path / "a").setup.keywords["estimator"] == LowPass(5)
     assert holdstep.evaluate(tmp_path / "a", episodes=2).estimation_error["hinge"] > 0
     assert main(["export", str(tmp_path / "a"), "--out", str(tmp_path / "export")]) == 0
+
+
+def test_ppos_rate_falls_to_a_tenth_over_the_whole_run_also_when_resumed(tmp_path, monkeypatch):
+    rates = []
+    monkeypatch.setattr(
+        "stable_baselines3.common.base_class.update_learning_rate",
+        lambda optimizer, rate: rates.append(rate),
+    )
+    train("CartPole", tmp_path, steps=128, settings=TINY | {"learning_rate": 0.002})
+    train("CartPole", tmp_path, steps=256, resume=True)
+    done = np.array([64 / 128, 128 / 128, 192 / 256, 256 / 256])
+    np.testing.assert_allclose(rates, np.interp(done, [0, 1], [0.002, 0.0002]))
+
+
+@pytest.mark.parametrize(
+    ("algo", "name", "value"),
+    [
+        ("sac", "temperature", 0),
+        ("td3", "temperature", 0.1),
+        ("td3", "tau", 2),
+        ("td3", "return_steps", 1.5),
+        ("ppo", "minibatch", 1),
+    ],
+)
+def test_a_bad_setting_is_named_before_there_is_a_folder(tmp_path, algo, name, value):
+    with pytest.raises(ValueError, match=name):
+        train("CartPole", tmp_path / "run", algo, settings={name: value})
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_run_is_never_overwritten_and_keeps_its_setup(tmp_path):

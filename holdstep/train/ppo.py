@@ -17,9 +17,9 @@ from holdstep.envs.tick import Seen, State, Tick
 from holdstep.physics.arrays import Array
 from holdstep.train.hosts import AXIS
 from holdstep.train.network import OBSERVATION_CLIP, Network, perceptron
+from holdstep.train.settings import annealed_rate
 
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-5))
-_FINAL_RATE = 0.1  # the share of the learning rate that is left at the last step
 
 
 class Moments(NamedTuple):
@@ -165,7 +165,7 @@ class Ppo:
             (advantage.reshape(-1) - spread.mean) / spread.std,
             (target - values.mean) / values.std,
         )
-        rate = settings["learning_rate"] * (1 - (1 - _FINAL_RATE) * progress)
+        rate = annealed_rate(settings, progress)
 
         def descend(carry: Any, chosen: Array) -> tuple[Any, None]:
             weights, adam = carry

@@ -15,6 +15,7 @@ from holdstep.train.network import OBSERVATION_CLIP, Network
 from holdstep.train.progress import Job, Progress
 from holdstep.train.runs import Run
 from holdstep.train.sb3_policies import network_of
+from holdstep.train.settings import annealed_rate
 
 _REPORT_STEPS = 1000  # between reports, for the algorithms that have no long rollout
 
@@ -23,7 +24,7 @@ def learn(job: Job) -> None:
     run, settings, env_seed, first, stored, *_ = job
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # small networks gain nothing from more, and the physics needs them
-    model = _build(run, settings)
+    model = _build(run, settings, first)
     model.env.seed(env_seed)
     if stored is not None:
         _restore(model, stored)
@@ -39,7 +40,7 @@ def learn(job: Job) -> None:
     progress.draw()
 
 
-def _build(run: Run, settings: dict[str, Any]) -> Any:
+def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
     algo, gamma = run.manifest["algo"], settings["gamma"]
     env = make_sb3(
         run.setup.env_id,
@@ -60,6 +61,8 @@ def _build(run: Run, settings: dict[str, Any]) -> Any:
     network = {"net_arch": settings["hidden"], "optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     model: Any
     if algo == "ppo":
+        stretch = 1 - first / settings["steps"]  # SB3 counts what is left of this stretch alone
+        common["learning_rate"] = lambda left: annealed_rate(settings, 1 - max(left, 0) * stretch)
         model = sb3.PPO(
             "MlpPolicy",
             normalised,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from holdstep import checks
+from holdstep.physics.arrays import Array
 
 ALGORITHMS = ("ppo", "sac", "td3", "ppo-jax")
 
@@ -23,6 +24,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "td3": _OFF_POLICY | {"exploration": 0.2},
 }
 _FEWEST_OFF_POLICY_STEPS = 100_000
+_FINAL_RATE = 0.1  # the share of PPO's learning rate that is left at the last step
 _BRIEF = {"steps": 150_000, "gamma": 0.98, "learning_rate": 1e-3}
 _SHORT_SIGHTED = {"steps": 400_000, "gamma": 0.95, "gae_lambda": 0.9, "learning_rate": 1e-3}
 _LARGE = {
@@ -34,10 +36,10 @@ _LARGE = {
     "log_std": -1.2,
     "hidden": [256, 256],
 }
-TASKS: dict[str, dict[str, Any]] = {
+_PPO_TASKS: dict[str, dict[str, Any]] = {
     "CartPole": _BRIEF,
     "InvertedPendulum": _BRIEF,
-    "InvertedDoublePendulum": _BRIEF | {"steps": 400_000},
+    "InvertedDoublePendulum": _BRIEF | {"steps": 400_000, "learning_rate": 3e-4},
     "CartPoleSwingUp": {"steps": 600_000, "learning_rate": 1e-3},
     "Reacher": _SHORT_SIGHTED | {"log_std": -1.5},
     "Pusher": _SHORT_SIGHTED | {"steps": 1_000_000},
@@ -48,42 +50,65 @@ TASKS: dict[str, dict[str, Any]] = {
     "Quadrotor": {"log_std": -1.5},
     "Swimmer": {"gamma": 0.9995, "gae_lambda": 0.98, "rollout": 256, "num_envs": 16},
     "HalfCheetah": {"steps": 2_000_000, "gamma": 0.98, "gae_lambda": 0.92, "log_std": -1.0},
+    "Hopper": {"gamma": 0.995},
     "Walker2d": {"steps": 2_000_000},
     "Ant": _LARGE | {"steps": 3_000_000, "hidden": [128, 128]},
     "Go1Joystick": _LARGE | {"gamma": 0.97, "hidden": [128, 128]},
     "Humanoid": _LARGE,
-    "HumanoidStandup": _LARGE,
+    "HumanoidStandup": _LARGE | {"steps": 1_500_000},
 }
+_BALANCING = {"exploration": 0.1}  # more noise than this topples the pole
+_FALLING = {"warmup": 10_000, "return_steps": 5, "tau": 0.005}
+_OFF_POLICY_TASKS: dict[str, dict[str, dict[str, Any]]] = {
+    "sac": {"InvertedPendulum": {"return_steps": 8}, "Swimmer": {"return_steps": 24}},
+    "td3": {
+        "CartPole": _BALANCING,
+        "InvertedPendulum": _BALANCING,
+        "InvertedDoublePendulum": _BALANCING,
+        "Swimmer": {"return_steps": 24},
+        "Hopper": _FALLING,
+        "Walker2d": _FALLING,
+        "Humanoid": _FALLING,
+    },
+}
+
+
+def annealed_rate(settings: dict[str, Any], progress: Array) -> Array:
+    """PPO's learning rate, when the share `progress` of the run's steps is done."""
+    return settings["learning_rate"] * (1 - (1 - _FINAL_RATE) * progress)
 
 
 def settings_for(algo: str, task: str, given: dict[str, Any]) -> dict[str, Any]:
     """The defaults of `algo` for the task of this class name, with the user's changes."""
     settings = dict(DEFAULTS[checks.choose("algo", algo, ALGORITHMS)])
-    own = TASKS.get(task, {})
+    own = _PPO_TASKS.get(task, {})
     if algo.startswith("ppo"):
         settings |= own
-    else:  # these take only the task's gamma, and a quarter of its steps
+    else:  # of PPO's, these take only the task's gamma, and a quarter of its steps
         settings |= {
             "steps": max(own.get("steps", _PPO["steps"]) // 4, _FEWEST_OFF_POLICY_STEPS),
             "gamma": own.get("gamma", settings["gamma"]),
         }
+        settings |= _OFF_POLICY_TASKS[algo].get(task, {})
     for name, value in given.items():
         default = settings[checks.choose(f"{algo} setting", name, settings)]
-        if isinstance(default, bool):
-            if not isinstance(value, bool):
-                raise ValueError(f"{name} must be true or false, not {value!r}.")
-        elif isinstance(default, list):
-            value = [
-                checks.count(f"Each width in {name}", width)
-                for width in (value if isinstance(value, list | tuple) else [value])
-            ]
-        elif isinstance(default, int):
-            value = checks.count(
-                name, int(value) if isinstance(value, float) and value.is_integer() else value
-            )
-        else:
-            value = checks.number(
-                name, value, -10 if name == "log_std" else 0, 1 if name.startswith("ga") else 100
-            )
-        settings[name] = value
+        settings[name] = _checked(name, value, default)
     return settings
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """A user's `value`, as the kind of thing that `default` is."""
+    if isinstance(default, bool):
+        if not isinstance(value, bool):
+            raise ValueError(f"{name} must be true or false, not {value!r}.")
+        return value
+    if isinstance(default, list):
+        widths = value if isinstance(value, list | tuple) else [value]
+        return [checks.count(f"Each width in {name}", width) for width in widths]
+    if isinstance(default, int):
+        whole = int(value) if isinstance(value, float) and value.is_integer() else value
+        return checks.count(name, whole, 2 if name == "minibatch" else 1)
+    if name == "temperature":
+        return checks.positive(name, value)
+    highest = 1 if name in ("gamma", "gae_lambda", "tau") else 100
+    return checks.number(name, value, -10 if name == "log_std" else 0, highest)

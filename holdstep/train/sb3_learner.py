@@ -51,18 +51,17 @@ def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
     normalised = VecNormalize(  # SAC fits its temperature to the rewards' own scale
         env, norm_reward=algo != "sac", clip_obs=OBSERVATION_CLIP, gamma=gamma
     )
+    stretch = 1 - first / settings["steps"]  # SB3 counts what is left of this stretch alone
     common = {
         "gamma": gamma,
         "batch_size": settings["minibatch"],
         "seed": run.manifest["seed"],
-        "learning_rate": settings["learning_rate"],
+        "learning_rate": lambda left: annealed_rate(settings, 1 - max(left, 0) * stretch),
     }
     # A fused Adam saves a Python loop over the weights, which is much of a small network's update.
     network = {"net_arch": settings["hidden"], "optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     model: Any
     if algo == "ppo":
-        stretch = 1 - first / settings["steps"]  # SB3 counts what is left of this stretch alone
-        common["learning_rate"] = lambda left: annealed_rate(settings, 1 - max(left, 0) * stretch)
         model = sb3.PPO(
             "MlpPolicy",
             normalised,

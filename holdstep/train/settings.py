@@ -24,7 +24,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "td3": _OFF_POLICY | {"exploration": 0.2},
 }
 _FEWEST_OFF_POLICY_STEPS = 100_000
-_FINAL_RATE = 0.1  # the share of PPO's learning rate that is left at the last step
+_FINAL_RATE = 0.1  # the share of the learning rate that is left at the last step
 _BRIEF = {"steps": 150_000, "gamma": 0.98, "learning_rate": 1e-3}
 _SHORT_SIGHTED = {"steps": 400_000, "gamma": 0.95, "gae_lambda": 0.9, "learning_rate": 1e-3}
 _LARGE = {
@@ -50,7 +50,7 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     "Quadrotor": {"log_std": -1.5},
     "Swimmer": {"gamma": 0.9995, "gae_lambda": 0.98, "rollout": 256, "num_envs": 16},
     "HalfCheetah": {"steps": 2_000_000, "gamma": 0.98, "gae_lambda": 0.92, "log_std": -1.0},
-    "Hopper": {"gamma": 0.995},
+    "Hopper": {"gamma": 0.993},
     "Walker2d": {"steps": 2_000_000},
     "Ant": _LARGE | {"steps": 3_000_000, "hidden": [128, 128]},
     "Go1Joystick": _LARGE | {"gamma": 0.97, "hidden": [128, 128]},
@@ -58,23 +58,28 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     "HumanoidStandup": _LARGE | {"steps": 1_500_000},
 }
 _BALANCING = {"exploration": 0.1}  # more noise than this topples the pole
-_FALLING = {"warmup": 10_000, "return_steps": 5, "tau": 0.005}
+_FALLING = {"warmup": 10_000, "tau": 0.05}
 _OFF_POLICY_TASKS: dict[str, dict[str, dict[str, Any]]] = {
-    "sac": {"InvertedPendulum": {"return_steps": 8}, "Swimmer": {"return_steps": 24}},
+    "sac": {
+        "InvertedPendulum": {"return_steps": 8},
+        "Swimmer": {"return_steps": 24},
+        "Hopper": {"gamma": 0.99},
+    },
     "td3": {
         "CartPole": _BALANCING,
         "InvertedPendulum": _BALANCING,
         "InvertedDoublePendulum": _BALANCING,
         "Swimmer": {"return_steps": 24},
-        "Hopper": _FALLING,
+        "Hopper": _FALLING | {"gamma": 0.99},
         "Walker2d": _FALLING,
+        "Ant": _FALLING | {"exploration": 0.1, "return_steps": 1},
         "Humanoid": _FALLING,
     },
 }
 
 
 def annealed_rate(settings: dict[str, Any], progress: Array) -> Array:
-    """PPO's learning rate, when the share `progress` of the run's steps is done."""
+    """The learning rate, when the share `progress` of the run's steps is done."""
     return settings["learning_rate"] * (1 - (1 - _FINAL_RATE) * progress)
 
 

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import socket
@@ -54,6 +55,23 @@ def test_a_run_reproduces_resumes_and_unpickles_nothing(tmp_path, algo, monkeypa
     assert Run.open(tmp_path / "a").setup.keywords["estimator"] == LowPass(5)
     assert holdstep.evaluate(tmp_path / "a", episodes=2).estimation_error["hinge"] > 0
     assert main(["export", str(tmp_path / "a"), "--out", str(tmp_path / "export")]) == 0
+
+
+def near_the_mark(before, after, action, goal):
+    return -((after.qpos[:, 0] - 0.1) ** 2)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac", "td3", "ppo-jax"])
+def test_learning_does_not_depend_on_the_motors_units(tmp_path, mjcf, algo):
+    def forces(gear):
+        motor = f'<motor joint="x" gear="{gear}" ctrlrange="{-16 / gear} {48 / gear}"/>'
+        model = mjcf(re.sub("<motor [^>]*>", motor, slider_xml()), f"{gear}.xml")
+        keywords = {"control_hz": 50, "episode_seconds": 0.2, "reward": near_the_mark}
+        run = tiny(tmp_path / str(gear), algo, env="Custom", model=model, **keywords)
+        return gear * run.load()[1](np.random.default_rng(0).normal(size=(5, 2)))
+
+    np.testing.assert_allclose(forces(1), forces(32), rtol=1e-5)
+    assert np.ptp(forces(4)) > 0.01
 
 
 def test_ppos_rate_falls_to_a_tenth_over_the_whole_run_also_when_resumed(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """A trained policy as plain arrays: what run folders hold and exports are made from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,13 @@ class Network:
         if self.squashed:
             return self.low + (np.tanh(output) + 1) / 2 * (self.high - self.low)
         return np.clip(output, self.low, self.high)
+
+    def stretched(self, low: np.ndarray, high: np.ndarray) -> "Network":
+        """This policy, which clips its actions to -1 and 1, with them spread over other bounds."""
+        *hidden, (weights, bias) = self.layers
+        reach = (high - low) / 2
+        last = (weights * reach, (high + low) / 2 + bias * reach)
+        return replace(self, layers=(*hidden, last), low=low, high=high)
 
     def to_arrays(self) -> dict[str, Any]:
         arrays = {f"policy/{name}": value for name, value in vars(self).items() if name != "layers"}

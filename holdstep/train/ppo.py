@@ -210,18 +210,10 @@ class Ppo:
 
     def network(self, learner: Learner) -> Network:
         """The deterministic actor, in the env's own action units."""
-        *hidden, (weights, bias) = learner.weights.actor
         mean, std = learner.inputs.mean[: self.size], learner.inputs.std[: self.size]
-        return Network(
-            (*hidden, (weights * self.reach, self.centre + bias * self.reach)),
-            "tanh",
-            False,
-            mean,
-            std,
-            OBSERVATION_CLIP,
-            self.low,
-            self.high,
-        )
+        one = np.ones(len(self.low))
+        unit = Network(learner.weights.actor, "tanh", False, mean, std, OBSERVATION_CLIP, -one, one)
+        return unit.stretched(self.low, self.high)
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:

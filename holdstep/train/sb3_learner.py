@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
 from holdstep.envs.sb3 import make_sb3
 from holdstep.train.network import OBSERVATION_CLIP, Network
@@ -49,7 +50,10 @@ def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
         **run.setup.keywords,
     )
     normalised = VecNormalize(  # SAC fits its temperature to the rewards' own scale
-        env, norm_reward=algo != "sac", clip_obs=OBSERVATION_CLIP, gamma=gamma
+        _UnitActions(env) if algo == "ppo" else env,
+        norm_reward=algo != "sac",
+        clip_obs=OBSERVATION_CLIP,
+        gamma=gamma,
     )
     stretch = 1 - first / settings["steps"]  # SB3 counts what is left of this stretch alone
     common = {
@@ -95,6 +99,25 @@ def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
     return model
 
 
+class _UnitActions(VecEnvWrapper):
+    """Gives PPO actions within -1 and 1, as SAC and TD3 have, whatever a motor's units."""
+
+    def __init__(self, env: Any) -> None:
+        space = env.action_space
+        super().__init__(env, action_space=gym.spaces.Box(-1, 1, space.shape))
+        self.bounds = space.low.astype(float), space.high.astype(float)
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        low, high = self.bounds
+        self.venv.step_async((high + low) / 2 + actions * (high - low) / 2)
+
+    def step_wait(self) -> Any:
+        return self.venv.step_wait()
+
+
 class _Reporter(BaseCallback):
     """Reports between rollouts, when the weights are those of a finished update."""
 
@@ -134,7 +157,8 @@ class _Reporter(BaseCallback):
             arrays |= {
                 f"{name}/{key}": value for key, value in vars(getattr(model.env, name)).items()
             }
-        return network_of(model, model.env), arrays
+        network = network_of(model, model.env)
+        return network if network.squashed else network.stretched(*model.env.bounds), arrays
 
 
 def _tensors(model: Any) -> dict[str, Any]:

@@ -47,7 +47,7 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     "TendonFinger": _SHORT_SIGHTED,
     "FourBar": _SHORT_SIGHTED,
     "FlexCarry": _SHORT_SIGHTED | {"steps": 200_000},
-    "Quadrotor": {"log_std": -1.5},
+    "Quadrotor": {"steps": 300_000, "log_std": -1.5},  # trained on, its hover can grow unstable
     "Swimmer": {"gamma": 0.9995, "gae_lambda": 0.98, "rollout": 256, "num_envs": 16},
     "HalfCheetah": {"steps": 2_000_000, "gamma": 0.98, "gae_lambda": 0.92, "log_std": -1.0},
     "Hopper": {"gamma": 0.993},

@@ -22,7 +22,7 @@ from holdstep.train.training import train
 
 TARGETS = {"Hopper": 2000, "HalfCheetah": 3000}
 SEEDS = (0, 1, 2)
-BASELINE_BUDGET = 400  # seconds for each run of the baseline
+BASELINE_BUDGET = 300  # seconds for each run of the baseline
 STEP_BUDGET = {"ppo": 1_000_000, "sac": 250_000, "td3": 250_000}  # for SB3's slower learners
 LOOPS = {
     "HalfCheetah": 1_000_000,

@@ -62,6 +62,7 @@ _FALLING = {"warmup": 10_000, "tau": 0.05}
 _OFF_POLICY_TASKS: dict[str, dict[str, dict[str, Any]]] = {
     "sac": {
         "InvertedPendulum": {"return_steps": 8},
+        "Quadrotor": {"steps": 250_000},
         "Swimmer": {"return_steps": 24},
         "Hopper": {"gamma": 0.99},
     },
@@ -69,6 +70,7 @@ _OFF_POLICY_TASKS: dict[str, dict[str, dict[str, Any]]] = {
         "CartPole": _BALANCING,
         "InvertedPendulum": _BALANCING,
         "InvertedDoublePendulum": _BALANCING,
+        "Quadrotor": {"steps": 250_000},
         "Swimmer": {"return_steps": 24},
         "Hopper": _FALLING | {"gamma": 0.99},
         "Walker2d": _FALLING,

@@ -90,7 +90,9 @@ def _bare(fenv: Any, state: Any) -> tuple[Callable[..., Any], Any]:
     """Vmapped `mjx.step`, and the forward pass if the task has derived fields."""
     engine, task, n = fenv.tick.engine, fenv.tick.task, fenv.num_envs
     model, blank = engine.placed_for(n)
-    data = jax.vmap(lambda q, v: blank.replace(qpos=q, qvel=v))(state.seen.qpos, state.seen.qvel)
+    data = jax.vmap(lambda q, v: blank.replace(qpos=q, qvel=v))(
+        state.outputs.qpos, state.outputs.qvel
+    )
 
     def tick(data: Any, ctrl: jax.Array) -> Any:
         data = jax.lax.fori_loop(

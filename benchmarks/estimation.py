@@ -14,15 +14,15 @@ from scipy.spatial.transform import Rotation
 import holdstep
 from benchmarks.common import race, run_sections, table, with_interval
 from holdstep import Sensor
+from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.estimators import Observer, replay
-from holdstep.estimators.logs import read_log
+from holdstep.logs.csv_log import read_log
 from holdstep.physics.model import load_model
-from holdstep.train.network import Network
-from holdstep.train.onnx_policy import OnnxPolicy
+from holdstep.storage.network import Network
 
 PLANAR = {"HalfCheetah": "halfcheetah_sac", "Hopper": "hopper_tqc", "Walker2d": "walker2d_sac"}
 WRONG_MASS = {"mass": (0.95, 1.05)}
-DEAF = Observer(position_gain=0, velocity_gain=0)
+OPEN_LOOP = Observer(position_gain=0, velocity_gain=0)
 VQF_DEGREES = {
     "02": 0.43,
     "07": 1.02,
@@ -67,7 +67,7 @@ def ports(args: Namespace) -> None:
 def planar(args: Namespace) -> None:
     """the share of the exact-state return, with only qpos measured at noise 0.001"""
     cases = [
-        ("finite_difference", 2, None), (DEAF, 2, None), ("observer", 2, None), ("ekf", 4, None),
+        ("finite_difference", 2, None), (OPEN_LOOP, 2, None), ("observer", 2, None), ("ekf", 4, None),
         ("observer", 2, WRONG_MASS), ("ekf", 2, WRONG_MASS),
     ]  # fmt: skip
 
@@ -93,7 +93,7 @@ def planar(args: Namespace) -> None:
             yield row
 
     names = [
-        f"{'deaf observer' if e is DEAF else e}, {ticks} ticks{', wrong mass' * bool(r)}"
+        f"{'open-loop observer' if e is OPEN_LOOP else e}, {ticks} ticks{', wrong mass' * bool(r)}"
         for e, ticks, r in cases
     ]
     table(["task", *names], rows())
@@ -180,7 +180,13 @@ def go1(args: Namespace) -> None:
         yield walk(
             "leg_odometry, 200 ms, disturbed", 0.8, True, estimator="leg_odometry", sensor_delay=0.2
         )
-        yield walk("deaf observer, 200 ms, disturbed", 0.8, True, estimator=DEAF, sensor_delay=0.2)
+        yield walk(
+            "open-loop observer, 200 ms, disturbed",
+            0.8,
+            True,
+            estimator=OPEN_LOOP,
+            sensor_delay=0.2,
+        )
 
     table(
         ["case", "upright", "and within 0.1 m/s", "mean speed (m/s)", "velocity RMSE (m/s)"], rows()

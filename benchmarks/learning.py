@@ -16,7 +16,7 @@ import numpy as np
 import holdstep
 from benchmarks.common import rounded, run_sections, table, with_interval
 from holdstep.envs.registration import holdstep_ids
-from holdstep.train.report import Report, bootstrap
+from holdstep.evaluation.report import Report, bootstrap
 from holdstep.train.settings import ALGORITHMS, settings_for
 from holdstep.train.training import train
 

@@ -18,9 +18,9 @@ from benchmarks import steppers
 from benchmarks.common import geometric_mean, race, run_sections, table, thousands
 from benchmarks.steppers import SENSING, Stepper, ours
 from holdstep import Sensor, parts, wrappers
+from holdstep.exporting.exports import export
 from holdstep.physics.pool import cores
-from holdstep.train.exporting import export
-from holdstep.train.network import Network
+from holdstep.storage.network import Network
 
 FIVE = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
 Rates = dict[str, float]

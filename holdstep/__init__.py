@@ -7,19 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from holdstep.envs.registration import register, register_builtins
-from holdstep.envs.task import Task
 from holdstep.physics.dynamics import Dynamics
 from holdstep.signals import parts
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor
+from holdstep.tasks.base import Task
 
 if TYPE_CHECKING:
+    from holdstep.deploy.runtime import Runtime
     from holdstep.envs.functional import make_functional
     from holdstep.envs.sb3 import make_sb3
-    from holdstep.train.auditing import audit
-    from holdstep.train.evaluation import evaluate
-    from holdstep.train.runtime import Runtime
+    from holdstep.evaluation.auditing import audit
+    from holdstep.evaluation.evaluating import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,9 +40,9 @@ __all__ = [
 _ON_DEMAND = {
     "make_functional": "envs.functional",
     "make_sb3": "envs.sb3",
-    "audit": "train.auditing",
-    "evaluate": "train.evaluation",
-    "Runtime": "train.runtime",
+    "audit": "evaluation.auditing",
+    "evaluate": "evaluation.evaluating",
+    "Runtime": "deploy.runtime",
 }
 
 

@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
@@ -67,3 +68,14 @@ def delay(what: str, seconds: float, longest: float, bound: str) -> None:
             f"{what} is {seconds:g} s, which is longer than {bound} ({longest:g} s). Delays are in "
             f"seconds: for {seconds:g} ms, write {seconds / 1000:g}."
         )
+
+
+def resolve(name: str) -> Any:
+    """The object that "module:name" stands for."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot load {name!r}: {error}. It is read as module:name, and the module must be in "
+            "the working folder or on PYTHONPATH."
+        ) from None

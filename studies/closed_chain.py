@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 
 from holdstep import Dynamics
-from holdstep.envs.tasks.four_bar import closed_pose
+from holdstep.tasks.four_bar import closed_pose
 from studies.common import Study, plain_mujoco
 
 STUDY = Study(__file__)

@@ -12,7 +12,7 @@ import gymnasium as gym
 import pytest
 
 from holdstep import cli
-from holdstep.envs.config import COMMON_KEYWORDS
+from holdstep.loop.config import COMMON_KEYWORDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

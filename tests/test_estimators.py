@@ -127,7 +127,7 @@ def test_differences_balance_at_40_ms_and_fall_at_120_where_kalman_bears_300():
 
 
 @pytest.mark.parametrize("estimator", ["kalman", "ekf", "observer"])
-def test_a_wrong_model_and_ragged_packets_are_borne_and_a_deaf_estimator_falls(estimator):
+def test_a_wrong_model_and_ragged_packets_are_borne_and_an_open_loop_estimator_falls(estimator):
     ragged = [
         Sensor(
             "qpos", ["slide"], "cart", rate_hz=30, delay=0.06, jitter=0.04, dropout=0.2, noise=0.002
@@ -233,7 +233,7 @@ def test_imu_finds_the_tilt_and_learns_the_bias_at_rest():
     )
 
 
-def test_leg_odometry_tracks_a_pushed_robot_that_a_deaf_model_loses():
+def test_leg_odometry_tracks_a_pushed_robot_that_an_open_loop_model_loses():
     def error(estimator):
         envs = make(
             "Go1Joystick",

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import holdstep
 from holdstep import Sensor
 from holdstep.cli import main
-from holdstep.train.report import Report
+from holdstep.evaluation.report import Report
 from tests.helpers import balance, make, model_of, score, slider_xml
 
 WOBBLY = {"sensors": [Sensor("qpos", noise=0.002, delay=0.1)], "episode_seconds": 3}

@@ -8,9 +8,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import holdstep
 from holdstep import Runtime, Sensor
+from holdstep.exporting.exports import export
 from holdstep.signals.sensing import Sensing
-from holdstep.train.exporting import export
-from holdstep.train.network import Network
+from holdstep.storage.network import Network
 from tests.helpers import make, python
 
 STORED = Path(__file__).with_name("stored")

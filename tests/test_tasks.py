@@ -10,11 +10,11 @@ from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
 import holdstep
 from holdstep import Sensor, wrappers
-from holdstep.envs.describe import describe, observation_entries
-from holdstep.envs.tasks.four_bar import closed_pose
 from holdstep.estimators import ESTIMATORS
+from holdstep.loop.describe import describe, observation_entries
 from holdstep.physics.backends import refusal
 from holdstep.physics.cpu import SolverWarning
+from holdstep.tasks.four_bar import closed_pose
 from tests.helpers import TASKS, custom, make, random_actions, run, score
 
 

@@ -17,7 +17,7 @@ import holdstep
 from holdstep import Sensor
 from holdstep.cli import main
 from holdstep.estimators import LowPass
-from holdstep.train.runs import Run
+from holdstep.storage.runs import Run
 from holdstep.train.training import train
 from tests.helpers import python, slider_xml
 

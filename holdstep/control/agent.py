@@ -8,13 +8,13 @@ import numpy as np
 
 from holdstep import checks
 from holdstep.control.problem import Problem
-from holdstep.envs.blueprint import Blueprint
-from holdstep.envs.task import View
 from holdstep.estimators.base import Estimate
+from holdstep.loop.blueprint import Blueprint
 from holdstep.physics.arrays import HOST, Array, times, tree_map
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.model import integrator_name, is_disabled
 from holdstep.signals.random import seed_keys
+from holdstep.tasks.base import View
 
 
 class Agent(ABC):

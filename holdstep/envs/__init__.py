@@ -1,1 +1,1 @@
-"""The tick, the tasks that it runs, and the interfaces over it."""
+"""The four interfaces over the tick, and rendering."""

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from holdstep import checks
-from holdstep.envs.config import Config
 from holdstep.envs.registration import registered_keywords
 from holdstep.envs.session import Session, checked_action, read_start
-from holdstep.envs.tick import Outcome, Seen, Start, State, info_of
+from holdstep.loop.config import Config
+from holdstep.loop.tick import EnvState, Outcome, Outputs, Start, info_of
 from holdstep.physics.arrays import Array
 from holdstep.signals.random import seed_keys
 
@@ -50,7 +50,7 @@ class FunctionalEnv:
         )
         self._reset, self._step = map(self.tick.flow.compile, (self._first, self._next))
 
-    def reset(self, key: Array, options: dict[str, Any] | None = None) -> tuple[State, Step]:
+    def reset(self, key: Array, options: dict[str, Any] | None = None) -> tuple[EnvState, Step]:
         """Start from a JAX key or a seed. `jax.random.key(s)` gives the episodes of seed s."""
         if isinstance(key, int | np.integer):
             words = seed_keys(int(key), 1)[0]
@@ -59,7 +59,7 @@ class FunctionalEnv:
             words = jnp.stack([low, high])
         return self._reset(words, read_start(self.tick, options, self.num_envs))
 
-    def step(self, state: State, action: Array) -> tuple[State, Step]:
+    def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         """Inside a compiled program nothing can raise, so a NaN action there ends as `diverged`."""
         shape = (len(state.keys), *self.single_action_space.shape)
         if not isinstance(action, jax.Array) or action.shape != shape:
@@ -67,16 +67,18 @@ class FunctionalEnv:
             action = jax.device_put(checked_action(given, shape))
         return self._step(state, action.astype(jnp.result_type(float)))
 
-    def _first(self, words: Array, start: Start | None) -> tuple[State, Step]:
+    def _first(self, words: Array, start: Start | None) -> tuple[EnvState, Step]:
         envs = jnp.arange(self.num_envs, dtype=np.uint32)
         state = self.tick.reset(words + jnp.stack([envs, 0 * envs], axis=1), start)
-        return state, _step(state, Outcome(jnp.zeros(self.num_envs), *[state.done] * 3), state.seen)
+        return state, _step(
+            state, Outcome(jnp.zeros(self.num_envs), *[state.done] * 3), state.outputs
+        )
 
-    def _next(self, state: State, action: Array) -> tuple[State, Step]:
+    def _next(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         state, outcome, final = self.tick.step(state, action, AutoresetMode.SAME_STEP)
         return state, _step(state, outcome, final)
 
 
-def _step(state: State, outcome: Outcome, final: Seen) -> Step:
+def _step(state: EnvState, outcome: Outcome, final: Outputs) -> Step:
     info = info_of(final, outcome.diverged) | {"final_obs": final.obs}
-    return Step(state.seen.obs, outcome.reward, outcome.terminated, outcome.truncated, info)
+    return Step(state.outputs.obs, outcome.reward, outcome.terminated, outcome.truncated, info)

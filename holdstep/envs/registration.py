@@ -1,12 +1,12 @@
 """Gymnasium ids for tasks."""
 
-import pkgutil
 from typing import Any
 
 import gymnasium as gym
 
 from holdstep import checks
-from holdstep.envs.task import Task
+from holdstep.checks import resolve
+from holdstep.tasks.base import Task, load_task
 
 _SINGLE, _VECTOR = "holdstep.envs.single:HoldstepEnv", "holdstep.envs.vector:HoldstepVectorEnv"
 # Each task's class, and its file under tasks/.
@@ -43,27 +43,7 @@ def register(env_id: str, task: type[Task] | str, **defaults: Any) -> None:
 
 def register_builtins() -> None:
     for name, file in BUILTIN.items():
-        register(f"holdstep/{name}-v0", f"holdstep.envs.tasks.{file}:{name}")
-
-
-def resolve(name: str) -> Any:
-    """The object that "module:name" stands for."""
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"Cannot load {name!r}: {error}. It is read as module:name, and the module must be in "
-            "the working folder or on PYTHONPATH."
-        ) from None
-
-
-def load_task(task: type[Task] | str) -> type[Task]:
-    """A task's class, from itself or from "module:Class"."""
-    if isinstance(task, str):
-        task = resolve(task)
-    if not (isinstance(task, type) and issubclass(task, Task)):
-        raise ValueError(f"A task must be a subclass of holdstep.Task, not {task!r}.")
-    return task
+        register(f"holdstep/{name}-v0", f"holdstep.tasks.{file}:{name}")
 
 
 def holdstep_ids() -> list[str]:

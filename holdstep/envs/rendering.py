@@ -8,7 +8,7 @@ import time
 import mujoco
 import numpy as np
 
-from holdstep.envs.blueprint import Blueprint
+from holdstep.loop.blueprint import Blueprint
 
 GHOST = (1.0, 0.25, 0.6, 0.4)  # rgba
 MARKER = (0.1, 0.8, 0.3, 0.6)

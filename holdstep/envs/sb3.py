@@ -11,13 +11,13 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from holdstep.envs.config import RENDER_MODES, Config
+from holdstep.envs.base import EnvBase
 from holdstep.envs.registration import registered_keywords
 from holdstep.envs.session import Session, checked_action
-from holdstep.envs.shell import Shell
 from holdstep.envs.single import row_of
-from holdstep.envs.tick import info_of
 from holdstep.envs.vector import open_session
+from holdstep.loop.config import RENDER_MODES, Config
+from holdstep.loop.tick import info_of
 
 
 def make_sb3(
@@ -35,7 +35,7 @@ def make_sb3(
     return env
 
 
-class HoldstepVecEnv(Shell, VecEnv):
+class HoldstepVecEnv(EnvBase, VecEnv):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.render_mode = self.config.render_mode

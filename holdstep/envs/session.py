@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from holdstep import checks
-from holdstep.envs.blueprint import Blueprint
-from holdstep.envs.config import Config
-from holdstep.envs.memory import check_fits
-from holdstep.envs.tick import Outcome, Seen, Start, State, Tick
+from holdstep.loop.blueprint import Blueprint
+from holdstep.loop.config import Config
+from holdstep.loop.footprint import check_fits
+from holdstep.loop.tick import EnvState, Outcome, Outputs, Start, Tick
 from holdstep.physics.arrays import Array, tree_map
 from holdstep.signals.random import next_episode, seed_keys
 
@@ -28,7 +28,7 @@ class Session:
     ) -> None:
         self.num_envs, self.mode = checks.count("num_envs", num_envs), mode
         self.blueprint = Blueprint(config, self.num_envs)
-        self.state: State | None = None
+        self.state: EnvState | None = None
 
     @functools.cached_property
     def tick(self) -> Tick:
@@ -48,7 +48,7 @@ class Session:
         size = observation_size or self.tick.perception.size
         return gym.spaces.Box(-np.inf, np.inf, (size,), np.float64), gym.spaces.Box(low, high)
 
-    def reset(self, seed: Seed = None, options: dict[str, Any] | None = None) -> Seen:
+    def reset(self, seed: Seed = None, options: dict[str, Any] | None = None) -> Outputs:
         options = dict(options or {})
         mask = options.pop("reset_mask", None)
         reset, restart, _ = self._calls
@@ -61,16 +61,20 @@ class Session:
             if mask.shape != (self.num_envs,) or mask.dtype != bool:
                 raise ValueError(f"reset_mask must be {self.num_envs} booleans, not {mask!r}.")
             self.state = restart(self.current(), mask, keys, start)
-        return self.tick.flow.to_host(self.current().seen)
+        return self.tick.flow.to_host(self.current().outputs)
 
-    def step(self, action: Array) -> tuple[Seen, Outcome, Seen]:
+    def step(self, action: Array) -> tuple[Outputs, Outcome, Outputs]:
         """What is seen now, the outcome, and what was seen before any same-step reset."""
         self.state, outcome, final = self._calls[2](self.current(), action)
         return self.tick.flow.to_host(
-            (self.current().seen, outcome, final if self.mode is AutoresetMode.SAME_STEP else None)
+            (
+                self.current().outputs,
+                outcome,
+                final if self.mode is AutoresetMode.SAME_STEP else None,
+            )
         )  # type: ignore[return-value]
 
-    def current(self) -> State:
+    def current(self) -> EnvState:
         if self.state is None:
             raise gym.error.ResetNeeded("Call reset() first.")
         return self.state

@@ -5,14 +5,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from holdstep.envs.config import RENDER_MODES, Config
+from holdstep.envs.base import EnvBase
 from holdstep.envs.session import Session, checked_action
-from holdstep.envs.shell import Shell
-from holdstep.envs.task import Task
-from holdstep.envs.tick import info_of
+from holdstep.loop.config import RENDER_MODES, Config
+from holdstep.loop.tick import info_of
+from holdstep.tasks.base import Task
 
 
-class HoldstepEnv(Shell, gym.Env[np.ndarray, np.ndarray]):
+class HoldstepEnv(EnvBase, gym.Env[np.ndarray, np.ndarray]):
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}
     _rows = 0
 

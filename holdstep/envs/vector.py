@@ -8,14 +8,14 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from holdstep import checks
-from holdstep.envs.config import RENDER_MODES, Config
+from holdstep.envs.base import EnvBase
 from holdstep.envs.session import Seed, Session, checked_action
-from holdstep.envs.shell import Shell
-from holdstep.envs.task import Task
-from holdstep.envs.tick import info_of
+from holdstep.loop.config import RENDER_MODES, Config
+from holdstep.loop.tick import info_of
+from holdstep.tasks.base import Task
 
 
-class HoldstepVectorEnv(Shell, gym.vector.VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
+class HoldstepVectorEnv(EnvBase, gym.vector.VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}
 
     def __init__(

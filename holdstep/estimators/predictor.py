@@ -17,7 +17,7 @@ from holdstep.estimators.base import Estimate, Estimator, Setup, batch_size
 from holdstep.physics.arrays import Array, push, tree_map
 from holdstep.signals.channel import Channel
 from holdstep.signals.commands import Commands
-from holdstep.signals.line import sample_trace
+from holdstep.signals.pipeline import sample_trace
 from holdstep.signals.sensing import Readings
 
 _SLACK = 1e-3  # substeps; keeps a sample at a stage's very end inside it, in float32 too

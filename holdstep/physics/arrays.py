@@ -82,7 +82,7 @@ class Flow:
             return chosen
         return tree_map(lambda a, b: _with_rows(b, rows, a.take(rows, axis=0)), chosen, other)
 
-    def may(self, mask: Array) -> bool:
+    def any(self, mask: Array) -> bool:
         """False only if no entry of `mask` holds, so that the work for them can be left out."""
         return bool(np.count_nonzero(mask))
 

@@ -55,7 +55,7 @@ class DeviceFlow(Flow):
 
         return tree_map(where, chosen, other)
 
-    def may(self, mask: Array) -> bool:
+    def any(self, mask: Array) -> bool:
         return True
 
     def assign(self, array: Array, *columns: tuple[Any, Array]) -> Array:

@@ -9,16 +9,16 @@ import numpy as np
 from holdstep.physics.arrays import Array, Flow
 from holdstep.signals.channel import Channel, as_slice
 from holdstep.signals.clock import Clock
-from holdstep.signals.line import Line, LineState
 from holdstep.signals.packets import Packets
+from holdstep.signals.pipeline import Pipeline, PipelineState
 from holdstep.signals.random import Block, Draws, Purpose, Rng, Stream
 
 Readings = dict[str, Packets]  # by sensor name
 
 
-class Sensed(NamedTuple):
+class SensingState(NamedTuple):
     block: Block | None
-    lines: tuple[LineState, ...]
+    lines: tuple[PipelineState, ...]
 
 
 class Sensing:
@@ -32,7 +32,7 @@ class Sensing:
         stream: int = Purpose.SENSORS,
     ) -> None:
         self.xp, self._stream = flow.xp, stream
-        lines = [Line(flow, channel, clock) for channel in channels]
+        lines = [Pipeline(flow, channel, clock) for channel in channels]
         normals = np.cumsum([0, *(line.normals for line in lines)]).tolist()
         uniforms = np.cumsum([0, *(line.uniforms for line in lines)]).tolist()
         self._draws = Stream(self.xp, stream + 1, normals[-1], uniforms[-1])
@@ -56,7 +56,7 @@ class Sensing:
 
     def _inputs(
         self, draws: Draws, state: Array, sensordata: Array
-    ) -> Iterator[tuple[str, Line, Array, Draws]]:
+    ) -> Iterator[tuple[str, Pipeline, Array, Draws]]:
         normal, uniform = draws
         for name, reads_state, columns, line, normals, uniforms in self._parts:
             source = (state if reads_state else sensordata)[..., columns]
@@ -67,18 +67,25 @@ class Sensing:
                 draws if normal is None else Draws(normal[:, normals], uniform[:, uniforms]),
             )
 
-    def init(self, keys: Array, state: Array, sensordata: Array = None) -> tuple[Sensed, Readings]:
+    def init(
+        self, keys: Array, state: Array, sensordata: Array = None
+    ) -> tuple[SensingState, Readings]:
         """Start at the reset `state` (n, nq + nv + na) and its `sensordata`."""
         rng, lines, readings = Rng(self.xp, keys, self._stream), [], {}
         block, draws = self._draws.init(keys)
         for name, line, value, own in self._inputs(draws, state, sensordata):
             started, readings[name] = line.init(value, rng, own)
             lines.append(started)
-        return Sensed(block, tuple(lines)), readings
+        return SensingState(block, tuple(lines)), readings
 
     def update(
-        self, sensed: Sensed, keys: Array, tick: Array, states: Array, sensordata: Array = None
-    ) -> tuple[Sensed, Readings]:
+        self,
+        sensed: SensingState,
+        keys: Array,
+        tick: Array,
+        states: Array,
+        sensordata: Array = None,
+    ) -> tuple[SensingState, Readings]:
         """End tick `tick`, given traces of (n, substeps, ...), or of (n, 1, ...) if not needed."""
         lines, readings = [], {}
         block, draws = self._draws.update(sensed.block, keys, tick)
@@ -86,4 +93,4 @@ class Sensing:
         for state, (name, line, trace, own) in zip(sensed.lines, inputs, strict=True):
             after, readings[name] = line.update(state, tick, trace, own)
             lines.append(after)
-        return Sensed(block, tuple(lines)), readings
+        return SensingState(block, tuple(lines)), readings

@@ -1,1 +1,1 @@
-"""Training, run folders, evaluation, the audit and export."""
+"""The learners."""

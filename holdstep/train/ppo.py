@@ -13,10 +13,10 @@ import numpy as np
 import optax
 from gymnasium.vector import AutoresetMode
 
-from holdstep.envs.tick import Seen, State, Tick
+from holdstep.loop.tick import EnvState, Outputs, Tick
 from holdstep.physics.arrays import Array
+from holdstep.storage.network import OBSERVATION_CLIP, Network, perceptron
 from holdstep.train.hosts import AXIS
-from holdstep.train.network import OBSERVATION_CLIP, Network, perceptron
 from holdstep.train.settings import annealed_rate
 
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-5))
@@ -54,7 +54,7 @@ class Learner(NamedTuple):
 
 
 class Envs(NamedTuple):
-    state: State
+    state: EnvState
     returns: Array  # (n,), of the episodes so far
 
 
@@ -77,7 +77,7 @@ class Ppo:
         self.low, self.high = tick.perception.action_bounds
         self.centre, self.reach = (self.high + self.low) / 2, (self.high - self.low) / 2
 
-    def inputs(self, seen: Seen) -> Array:
+    def inputs(self, seen: Outputs) -> Array:
         parts = [seen.obs, seen.true_obs] if self.settings["privileged_critic"] else [seen.obs]
         return self.tick.xp.concatenate(parts, axis=1).astype(np.float32)
 
@@ -113,7 +113,7 @@ class Ppo:
         tick, xp = self.tick, self.tick.xp
 
         def step(envs: Envs, noise: Array) -> tuple[Envs, Batch]:
-            inputs = self.inputs(envs.state.seen)
+            inputs = self.inputs(envs.state.outputs)
             action = (
                 perceptron(
                     xp, learner.weights.actor, self.normalised(xp, learner, inputs)[:, : self.size]

@@ -11,8 +11,8 @@ from holdstep.envs.session import Session
 from holdstep.physics.arrays import Array
 from holdstep.physics.device_flow import cache_programs
 from holdstep.signals.random import seed_keys
+from holdstep.storage.network import Network
 from holdstep.train.hosts import AXIS, SPLIT, WHOLE, Hosts
-from holdstep.train.network import Network
 from holdstep.train.ppo import Batch, Envs, Learner, Ppo
 from holdstep.train.progress import Job, Progress
 
@@ -48,8 +48,8 @@ def learn(job: Job) -> None:
         )
         envs, iterate = start(hosts.spread(keys, SPLIT)), _on_device(ppo, hosts, env_seed)
     width = (
-        envs.state.seen.obs.shape[1]
-        + settings["privileged_critic"] * envs.state.seen.true_obs.shape[1]
+        envs.state.outputs.obs.shape[1]
+        + settings["privileged_critic"] * envs.state.outputs.true_obs.shape[1]
     )
     leaves, structure = jax.tree.flatten(ppo.init(run.manifest["seed"], width))
     if stored is not None:

@@ -10,9 +10,9 @@ import numpy as np
 from tensorboard.summary import Writer
 from tqdm import tqdm
 
-from holdstep.train.files import to_csv, write_atomically, write_figure
-from holdstep.train.network import Network
-from holdstep.train.runs import Run
+from holdstep.storage.files import to_csv, write_atomically, write_figure
+from holdstep.storage.network import Network
+from holdstep.storage.runs import Run
 
 RECENT = 20  # the least number of episodes in a reported mean
 _COLUMNS = ("steps", "seconds", "return", "length")

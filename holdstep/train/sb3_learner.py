@@ -12,10 +12,10 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
 from holdstep.envs.sb3 import make_sb3
-from holdstep.train.network import OBSERVATION_CLIP, Network
+from holdstep.evaluation.sb3_policies import network_of
+from holdstep.storage.network import OBSERVATION_CLIP, Network
+from holdstep.storage.runs import Run
 from holdstep.train.progress import Job, Progress
-from holdstep.train.runs import Run
-from holdstep.train.sb3_policies import network_of
 from holdstep.train.settings import annealed_rate
 
 _REPORT_STEPS = 1000  # between reports, for the algorithms that have no long rollout

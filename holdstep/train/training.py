@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from holdstep import checks
-from holdstep.envs.blueprint import Blueprint
 from holdstep.envs.registration import full_id
 from holdstep.envs.session import Session
-from holdstep.train.files import to_json
-from holdstep.train.model_copies import same_model
+from holdstep.loop.blueprint import Blueprint
+from holdstep.storage.files import to_json
+from holdstep.storage.model_copies import same_model
+from holdstep.storage.runs import Run
+from holdstep.storage.setups import EnvSetup
 from holdstep.train.progress import Job
-from holdstep.train.runs import Run
 from holdstep.train.settings import settings_for
-from holdstep.train.setups import EnvSetup
 
 
 def train(

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import wrappers
 
 from holdstep import checks
+from holdstep.envs.base import EnvBase
 from holdstep.envs.session import Seed, Session, checked_action, episode_keys
-from holdstep.envs.shell import Shell
 from holdstep.physics.arrays import HOST, Array
 from holdstep.signals.clock import Clock
 from holdstep.signals.random import Purpose, next_episode
@@ -38,7 +38,7 @@ def rebuilt(env: Any, effect: Effect) -> Any:
             if key != "_viewer"
         }
     )
-    if isinstance(env, Shell):
+    if isinstance(env, EnvBase):
         twin.session = Session(effect.configure(env.config), env.session.num_envs, env.session.mode)
     elif isinstance(env, _TRANSPARENT):
         twin.env = rebuilt(vars(env)["env"], effect)

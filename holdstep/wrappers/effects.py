@@ -12,9 +12,9 @@ import numpy as np
 
 from holdstep import checks
 from holdstep.checks import Range
-from holdstep.envs.config import Config, as_noise, as_profile
 from holdstep.estimators.base import Estimator
 from holdstep.estimators.registry import get_estimator
+from holdstep.loop.config import Config, as_noise, as_profile
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor, add_delays

@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from holdstep.envs.shell import Shell
+from holdstep.envs.base import EnvBase
 from holdstep.wrappers import effects
 from holdstep.wrappers.attach import Foreign, rebuilt
 
@@ -19,7 +19,7 @@ class _Single(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs, 
                 "vector envs, use holdstep.wrappers.vector."
             )
         gym.utils.RecordConstructorArgs.__init__(self, **arguments)
-        if isinstance(env.unwrapped, Shell):
+        if isinstance(env.unwrapped, EnvBase):
             gym.Wrapper.__init__(self, rebuilt(env, self))
         else:
             gym.Wrapper.__init__(self, env)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from holdstep.envs.shell import Shell
+from holdstep.envs.base import EnvBase
 from holdstep.wrappers import effects
 from holdstep.wrappers.attach import Foreign, rebuilt
 from holdstep.wrappers.stages import Signal
@@ -25,7 +25,7 @@ class _Vector(gym.vector.VectorWrapper, gym.utils.RecordConstructorArgs, effects
                 f"{type(env).__name__}. For one env, use holdstep.wrappers."
             )
         gym.utils.RecordConstructorArgs.__init__(self, **arguments)
-        if isinstance(env.unwrapped, Shell):
+        if isinstance(env.unwrapped, EnvBase):
             gym.vector.VectorWrapper.__init__(self, rebuilt(env, self))
         else:
             gym.vector.VectorWrapper.__init__(self, env)

@@ -1,0 +1,6 @@
+"""The `holdstep` command."""
+
+from holdstep.cli.arguments import parse
+from holdstep.cli.commands import main
+
+__all__ = ["main", "parse"]

@@ -1,0 +1,198 @@
+"""The command line's grammar: each command's options, and env keywords among them."""
+
+import argparse
+import ast
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import holdstep
+from holdstep.loop.config import COMMON_KEYWORDS
+from holdstep.train.settings import ALGORITHMS
+
+_KEYWORD_HELP = (
+    "Any keyword of gym.make is an option too, with a Python or JSON value: "
+    + ", ".join(
+        f"--{name.replace('_', '-')}"
+        for name in COMMON_KEYWORDS
+        if not name.startswith(("render", "camera"))
+    )
+    + ", and the task's own, such as --model robot.xml. Times are in seconds."
+)
+_POLICY_HELP = "a run folder, an export, an SB3 .zip, an .onnx file, lqr, ilqr or mppi"
+
+
+def parse(words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """A command's own arguments, and the words of the env's keywords, which may stand anywhere."""
+    parser, own_options = _parser()
+    own, rest = list[str](), list[str]()
+    options, room = own_options.get(words[0]) if words else None, 0
+    for word in words:
+        if options is not None and word.startswith("--"):
+            name, equals, _ = word.partition("=")
+            room = 0 if name in options else 1 if equals else 2
+            (rest if room else own).append(word)
+        elif room == 2 or (room and isinstance(read_value(word), int | float)):
+            rest.append(word)  # a keyword takes one word, and then any further numbers
+            room = 1
+        else:
+            own.append(word)
+            room = 0
+    return parser.parse_args(own), rest
+
+
+def read_value(text: str) -> Any:
+    for read in (json.loads, ast.literal_eval, float):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return read(text)
+    return text
+
+
+def read_keywords(words: list[str]) -> dict[str, Any]:
+    """`--some-name value` as some_name=value. Several values are a list, and none is True."""
+    given: dict[str, list[Any]] = {}
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            values = given[name.replace("-", "_")] = [read_value(value)] if equals else []
+        else:
+            values.append(read_value(word))
+    for name in given.keys() & {"env", "policy", "out", "settings", "task", "id"}:
+        raise ValueError(f"--{name} is no option of this command. See its --help.")
+    return {
+        name: values[0] if len(values) == 1 else values or True for name, values in given.items()
+    }
+
+
+def read_pairs(words: Sequence[str], option: str) -> dict[str, str]:
+    if bad := [word for word in words if "=" not in word]:
+        raise ValueError(f"{option} takes NAME=VALUE, not {bad[0]!r}.")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
+    """The parser, and the own options of each command that takes env keywords too."""
+    parser = argparse.ArgumentParser(
+        prog="holdstep", description="Train on what the robot will actually see."
+    )
+    parser.add_argument("--version", action="version", version=holdstep.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    own_options: dict[str, set[str]] = {}
+
+    def command(name: str, summary: str, keywords: bool = True, policy: str = "") -> Any:
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=_KEYWORD_HELP if keywords else None,
+            allow_abbrev=False,
+        )
+        sub.set_defaults(command=name)
+        names = {"--help"}
+        if keywords:
+            own_options[name] = names
+
+        def option(flag: str, **details: Any) -> None:
+            names.add(flag)
+            sub.add_argument(flag, **details)
+
+        if policy:
+            option("policy", help=policy)
+            option("--env", metavar="ID", help="the env, unless the policy's folder names it")
+            option("--normalizer", metavar="FILE", help="the VecNormalize file of an SB3 model")
+        return option
+
+    def scoring(option: Any, episodes: int) -> None:
+        option("--episodes", type=int, default=episodes, help=f"default {episodes}")
+        option("--seed", type=int, default=0, help="episode k is seeded with this plus k")
+        option("--json", action="store_true", help="print JSON")
+
+    command("list", "list the envs", keywords=False)
+    command("describe", "show an env's rates, actions, sensors and observation")("id")
+    command("check", "say which backends run a model, and its force residual", keywords=False)(
+        "model"
+    )
+
+    option = command("train", "train a policy into a run folder")
+    option("id")
+    option("--out", required=True, metavar="RUN", help="a new folder")
+    option("--algo", choices=ALGORITHMS, help="default ppo")
+    option("--steps", type=read_value, help="env steps in all; the default depends on the task")
+    option("--seed", type=int, help="default 0")
+    option("--resume", action="store_true", help="go on from the run's last checkpoint")
+    option(
+        "--until",
+        type=float,
+        metavar="RETURN",
+        help="stop at this mean return of training episodes",
+    )
+    option(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE",
+        help="hyperparameters, such as num_envs=64",
+    )
+    option("--checkpoint-seconds", type=float, default=30.0, metavar="S", help="default 30")
+    option(
+        "--hosts",
+        nargs=3,
+        metavar=("ADDRESS:PORT", "COUNT", "INDEX"),
+        help="join a multi-host ppo-jax run",
+    )
+
+    option = command("evaluate", "score a policy", policy=_POLICY_HELP)
+    scoring(option, 64)
+    option("--video", metavar="FILE", help="film the first episode, as .mp4")
+
+    option = command(
+        "audit", "find where a policy breaks, and which estimator saves it", policy=_POLICY_HELP
+    )
+    scoring(option, 32)
+    option("--estimators", nargs="+", metavar="NAME", help="default: those that suit the sensors")
+    option("--delays", nargs="+", type=float, metavar="SECONDS", help="default: 0 to 16 ticks")
+    option(
+        "--noises",
+        nargs="+",
+        type=float,
+        metavar="STD",
+        help="default: 0.001, or 0 for described sensors",
+    )
+    option("--out", metavar="DIR", help="where to write the picture, HTML, CSV and JSON")
+
+    option = command("replay", "run an estimator over a CSV log", keywords=False)
+    option("log")
+    option("--model", required=True, metavar="MODEL.xml")
+    option("--estimator", default="ekf", help="default ekf")
+    option("--sensors", metavar="PROFILE.toml", help="describes the hardware to the estimator")
+    option(
+        "--sensor-delay", type=float, default=0.0, metavar="SECONDS", help="use only rows this old"
+    )
+    option(
+        "--sensor-noise",
+        type=float,
+        default=0.0,
+        metavar="STD",
+        help="the readings' noise; none is added",
+    )
+    option("--action-delay", type=float, default=0.0, metavar="SECONDS")
+    option(
+        "--columns",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=A,B",
+        help="the headings of time, ctrl or a sensor",
+    )
+    option("--out", type=Path, metavar="DIR", help="where to write replay.csv and replay.png")
+
+    option = command(
+        "export",
+        "write a policy as ONNX, with its estimator's setup",
+        policy="a run folder or an SB3 .zip",
+    )
+    option("--out", required=True, metavar="DIR", help="a new folder")
+    return parser, own_options

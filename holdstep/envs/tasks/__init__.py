@@ -1,1 +1,0 @@
-"""One task a file, with its MJCF beside it."""

@@ -1,0 +1,1 @@
+"""Turning a policy and its loop into a folder for the robot."""

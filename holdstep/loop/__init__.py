@@ -1,0 +1,1 @@
+"""The tick, and all that it is built from: keywords, perception and randomisation."""

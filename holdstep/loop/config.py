@@ -1,0 +1,140 @@
+"""The keywords that every interface takes, as one frozen record."""
+
+import copy
+import dataclasses
+import inspect
+import math
+import numbers
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from holdstep import checks
+from holdstep.checks import Range
+from holdstep.estimators.base import Estimator
+from holdstep.estimators.registry import get_estimator
+from holdstep.physics.backends import BACKENDS
+from holdstep.signals.commands import Link
+from holdstep.signals.profile import Profile, profile_of
+from holdstep.tasks.base import Task, load_task
+
+RENDER_MODES = ["human", "rgb_array"]
+LONGEST_HISTORY = 256
+EVERY = "*"
+MODEL_KEYWORDS = ("model", "xml_file")
+
+
+@dataclass(frozen=True)
+class Config:
+    """docs/tick.md gives the meaning of each keyword."""
+
+    task: type[Task]
+    task_keywords: dict[str, Any] = field(default_factory=dict)
+    control_hz: float | None = None
+    physics_hz: float | None = None
+    substeps: int | None = None
+    integrator: str | None = None
+    episode_seconds: float | None = None
+    sensors: str | Profile | None = None
+    sensor_delay: float | Range = 0.0
+    sensor_noise: dict[str, float] = field(default_factory=dict)
+    action_delay: float | Range = 0.0
+    action_jitter: float = 0.0
+    action_dropout: float = 0.0
+    estimator: Estimator | None = None
+    randomize: dict[str, Any] | None = None
+    history: int = 0
+    qderiv: bool = False
+    backend: str = "cpu"
+    render_mode: str | None = None
+    width: int = 480
+    height: int = 480
+    camera_name: str | None = None
+    camera_id: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("control_hz", "physics_hz", "episode_seconds"):
+            if getattr(self, name) is not None and (name, getattr(self, name)) != (
+                "episode_seconds",
+                math.inf,
+            ):
+                checks.positive(name, getattr(self, name))
+        if self.substeps is not None:
+            checks.count("substeps", self.substeps)
+        if self.render_mode is not None:
+            checks.choose("render_mode", self.render_mode, RENDER_MODES)
+        if self.qderiv not in (True, False):
+            raise ValueError(f"qderiv must be True or False, not {self.qderiv!r}.")
+        checks.choose("backend", self.backend, [*BACKENDS, "auto"])
+        checks.count("history", self.history, 0, LONGEST_HISTORY)
+        checks.count("width", self.width, 1, 8192)
+        checks.count("height", self.height, 1, 8192)
+        clean = {
+            "sensors": as_profile(self.sensors),
+            "sensor_delay": checks.number_or_span("sensor_delay", self.sensor_delay),
+            "sensor_noise": as_noise(self.sensor_noise),
+            "action_delay": self.link.delay,
+            "estimator": None if self.estimator is None else get_estimator(self.estimator),
+        }
+        for name, value in clean.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def from_keywords(cls, task: type[Task] | str, **keywords: Any) -> "Config":
+        """Sort a user's keywords into the common ones and the task's own."""
+        task = load_task(task)
+        own = inspect.signature(task).parameters
+        for name in keywords:
+            if checks.choose("keyword", name, [*COMMON_KEYWORDS, *own]) in own:
+                _check_kind(name, keywords[name], own[name].default)
+        for name in MODEL_KEYWORDS:  # so that no later edit or change of folder reaches it
+            path = keywords.get(name)
+            if isinstance(path, mujoco.MjModel):
+                keywords[name] = copy.copy(path)
+            elif isinstance(path, str | os.PathLike) and Path(path).expanduser().is_file():
+                keywords[name] = str(Path(path).expanduser().resolve())
+        common = {name: value for name, value in keywords.items() if name in COMMON_KEYWORDS}
+        # A task may take a common keyword too, as Custom does to set its default rate.
+        return cls(task, {name: value for name, value in keywords.items() if name in own}, **common)
+
+    @property
+    def link(self) -> Link:
+        return Link(self.action_delay, self.action_jitter, self.action_dropout)
+
+    def replace(self, **changes: Any) -> "Config":
+        return dataclasses.replace(self, **changes)
+
+
+COMMON_KEYWORDS = [f.name for f in dataclasses.fields(Config) if not f.name.startswith("task")]
+
+
+def as_profile(sensors: Any) -> str | Profile | None:
+    """What the `sensors` keyword holds, with any file read."""
+    named = sensors is None or (isinstance(sensors, str) and sensors in ("ideal", "realistic"))
+    return sensors if named else profile_of(sensors)
+
+
+def _check_kind(name: str, value: Any, default: Any) -> None:
+    """Hold a task's keyword to the kind of its default: a flag, a number or a range."""
+    if isinstance(default, bool):
+        fits, kind = isinstance(value, bool | np.bool_) or value in (0, 1), "True or False"
+    elif isinstance(default, float):
+        fits, kind = isinstance(value, numbers.Real) and not math.isnan(value), "a number"
+    elif isinstance(default, tuple) and default and isinstance(default[0], float):
+        fits = np.shape(value) == np.shape(default) and np.asarray(value).dtype.kind in "if"
+        kind = f"{len(default)} numbers"
+    else:
+        return
+    if not fits:
+        raise ValueError(f"{name} must be {kind}, not {value!r}.")
+
+
+def as_noise(noise: Any) -> dict[str, float]:
+    """Standard deviations by source or name, with the one for every sensor under `EVERY`."""
+    if not isinstance(noise, dict):
+        return {EVERY: checks.number("sensor_noise", noise)}
+    return {key: checks.number(f"sensor_noise[{key!r}]", value) for key, value in noise.items()}

@@ -1,0 +1,183 @@
+"""`holdstep describe`: what an env is, read from the code itself."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+
+import mujoco
+import numpy as np
+
+from holdstep.estimators.registry import estimator_name
+from holdstep.loop.blueprint import Blueprint
+from holdstep.loop.tick import Tick
+from holdstep.physics.manifold import BALL, FREE, SLIDE, joint_name
+from holdstep.physics.model import integrator_name
+from holdstep.signals.channel import Channel
+from holdstep.signals.profile import changed_fields
+from holdstep.tasks.base import Entry, View
+
+_SENSOR_UNITS = {
+    "gyro": ("rad/s", "site"), "accelerometer": ("m/s²", "site"), "velocimeter": ("m/s", "site"),
+    "force": ("N", "site"), "torque": ("N m", "site"), "touch": ("N", "site"),
+    "magnetometer": ("T", "site"), "rangefinder": ("m", "site"), "tendonpos": ("m", "tendon"),
+    "tendonvel": ("m/s", "tendon"), "actuatorfrc": ("N or N m", "actuator"),
+    "framepos": ("m", "reference"), "framequat": ("unit quaternion", "reference"),
+    "framelinvel": ("m/s", "reference"), "frameangvel": ("rad/s", "reference"),
+    "framelinacc": ("m/s²", "world"), "frameangacc": ("rad/s²", "world"),
+    "subtreecom": ("m", "world"), "subtreelinvel": ("m/s", "world"),
+}  # fmt: skip
+
+
+def _joint_entries(model: mujoco.MjModel, kind: str) -> Iterator[Entry]:
+    """One for each entry of "qpos", "qvel", or the "tangent" of qpos."""
+    per, suffix = ("/s", " rate") if kind == "qvel" else ("", "")
+    for j, joint_type in enumerate(model.jnt_type):
+        name = joint_name(model, j)
+        if joint_type == FREE:
+            yield from (Entry(f"{name} {axis}{suffix}", f"m{per}", "world") for axis in "xyz")
+        if joint_type > BALL:
+            yield Entry(f"{name}{suffix}", f"{'m' if joint_type == SLIDE else 'rad'}{per}", "joint")
+        elif kind == "qpos":
+            yield from (Entry(f"{name} quaternion {axis}", "", "body to parent") for axis in "wxyz")
+        else:
+            yield from (
+                Entry(f"{name} angle {axis}{suffix}", f"rad{per}", "body") for axis in "xyz"
+            )
+
+
+def _actuator_names(model: mujoco.MjModel) -> list[str]:
+    return [model.actuator(i).name or f"actuator{i}" for i in range(model.nactuator)]
+
+
+def state_entries(model: mujoco.MjModel, positions: str = "qpos") -> list[Entry]:
+    acts = [
+        Entry(f"{name} activation", "", "actuator")
+        for name in np.repeat(_actuator_names(model), model.actuator_actnum)
+    ]
+    return [*_joint_entries(model, positions), *_joint_entries(model, "qvel"), *acts]
+
+
+def state_names(model: mujoco.MjModel) -> list[str]:
+    """Of the state's tangent, in which estimation errors are given."""
+    return [entry.name for entry in state_entries(model, "tangent")]
+
+
+def _ctrl_unit(model: mujoco.MjModel, i: int) -> str:
+    joint = model.actuator_trntype[i] == int(mujoco.mjtTrn.mjTRN_JOINT)
+    turns = joint and model.jnt_type[model.actuator_trnid[i, 0]] != SLIDE
+    _, stiffness, damping = model.actuator_biasprm[i, :3]
+    if stiffness or damping or model.actuator_plugin[i] >= 0:
+        return (
+            f"{'rad' if turns else 'm'}{'/s' * bool(damping and not stiffness)} (a servo's target)"
+        )
+    scale = abs(model.actuator_gear[i, 0] * model.actuator_gainprm[i, 0]) if joint else 1
+    return f"{f'{scale:g} ' * bool(scale != 1)}{'N m' if turns else 'N'}"
+
+
+def observation_entries(tick: Tick) -> list[Entry]:
+    """Entries that copy the state or the action are found by trial. The task names the others."""
+    task, model, rng = tick.task, tick.blueprint.model, np.random.default_rng(0)
+    state, action = (
+        rng.uniform(0.1, 0.9, (1, tick.engine.space.size)),
+        rng.uniform(0.1, 0.9, (1, len(task.action_bounds()[0]))),
+    )
+    data = mujoco.MjData(model)
+    derived = {name: rng.uniform(0.1, 0.9, (1, *getattr(data, name).shape)) for name in task.needs}
+    goal = rng.uniform(0.1, 0.9, (1, tick.perception.goal_size))
+    frame = task.observe(View(np, tick.clock.dt, *tick.setup.split(state), derived), goal, action)[
+        0
+    ]
+    actions = [Entry(f"last action {k}") for k in range(action.size)]
+    copies = dict(zip([*state[0], *action[0]], state_entries(model) + actions, strict=True))
+    labels, entries, k = iter(task.labels()), [], 0
+    while k < len(frame):
+        entries.append(copies.get(frame[k]) or next(labels, Entry("(not named by the task)")))
+        k += entries[-1].size
+    if past := tick.perception.size - len(frame):
+        entries.append(
+            Entry(
+                f"{tick.perception.history} earlier (action, observation) pairs, newest first",
+                size=past,
+            )
+        )
+    return entries
+
+
+def _sensor_row(model: mujoco.MjModel, channel: Channel) -> list[str]:
+    units, frames = _SENSOR_UNITS.get(channel.kind, ("SI", "see MuJoCo's manual"))
+    if channel.reads_state:
+        state = state_entries(model)
+        entries = [state[column] for column in channel.columns]
+        units, frames = (
+            ", ".join(dict.fromkeys(filter(None, part)))
+            for part in list(zip(*entries, strict=True))[1:3]
+        )
+    fields = changed_fields(channel.sensor)
+    effects = [
+        f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}"
+        for k, v in fields.items()
+        if k not in ("source", "name")
+    ]
+    return [channel.name, str(channel.space.size), units, frames, ", ".join(effects) or "ideal"]
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def hardware(blueprint: Blueprint) -> str:
+    """The estimator, the command path and the sensors."""
+    link = ", ".join(f"{name}={value}" for name, value in changed_fields(blueprint.link).items())
+    rows = [_sensor_row(blueprint.model, channel) for channel in blueprint.channels]
+    sensors = table([["sensor", "size", "unit", "frame", "effects"], *rows])
+    name = estimator_name(blueprint.estimator)
+    return f"estimator {name}; commands: {link or 'immediate'}\n{sensors}"
+
+
+def describe(tick: Tick) -> str:
+    blueprint, model, clock = tick.blueprint, tick.blueprint.model, tick.clock
+    ends = np.stack(tick.task.action_bounds())
+    actions = [["ctrl", "actuator", "action range", "ctrl range", "unit of ctrl"]]
+    names = _actuator_names(model)
+    owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+    for k, (i, ctrl) in enumerate(zip(owners, tick.task.to_ctrl(ends).T, strict=True)):
+        own = (
+            "{:g} to {:g}".format(*ends[:, k])
+            if ends.shape[1] == model.nu
+            else "mapped by the task"
+        )
+        actions.append(
+            [
+                str(k),
+                names[i],
+                own,
+                "{:g} to {:g}".format(*ctrl),
+                _ctrl_unit(model, i),
+            ]
+        )
+    observations, start = [["obs", "meaning", "unit", "frame"]], 0
+    for name, unit, frame, size in observation_entries(tick):
+        observations.append(
+            [f"{start}" if size == 1 else f"{start}:{start + size}", name, unit, frame]
+        )
+        start += size
+    summary = [
+        f"control {1 / clock.dt:g} Hz, physics {1 / clock.timestep:g} Hz "
+        f"({integrator_name(model)}), {clock.substeps} substeps, episodes of "
+        f"{blueprint.horizon * clock.dt:g} s",
+        f"nq {model.nq}, nv {model.nv}, nu {model.nu}, na {model.na}",
+    ]
+    if tick.perception.needs:
+        summary.append(
+            f"The observation's {', '.join(tick.perception.needs)}: the nominal model's "
+            "prediction at the estimate, not a measurement."
+        )
+    return "\n\n".join(
+        [
+            inspect.getdoc(type(tick.task)) or "",
+            "\n".join(summary),
+            table(actions),
+            hardware(blueprint),
+            table(observations),
+        ]
+    )

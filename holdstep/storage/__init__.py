@@ -1,0 +1,1 @@
+"""Run folders, exports and their formats."""

@@ -1,0 +1,1 @@
+"""What a task is, and one file for each task, with its MJCF beside it."""

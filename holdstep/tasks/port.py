@@ -1,0 +1,102 @@
+"""What the ports of Gymnasium's -v5 tasks share. Their models are the installed gymnasium's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import gymnasium
+import mujoco
+
+from holdstep import checks
+from holdstep.physics.arrays import Array
+from holdstep.physics.model import load_model
+from holdstep.signals.random import Rng
+from holdstep.tasks.base import Task, View
+
+ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+
+
+@dataclass(kw_only=True)
+class Port(Task):
+    """As in Gymnasium, the action is `ctrl`, and `frame_skip` changes the task's own tick."""
+
+    xml_file: str
+    frame_skip: int
+    default_camera_config: dict[str, Any] | None = None
+
+    episode_steps: ClassVar[int] = 1000
+
+    def load(self) -> mujoco.MjModel:
+        own = (
+            Path(self.xml_file).name != str(self.xml_file) or not (ASSETS / self.xml_file).is_file()
+        )
+        model = load_model(self.xml_file if own else ASSETS / self.xml_file, self.needs)
+        dt = model.opt.timestep * checks.count("frame_skip", self.frame_skip)
+        self.control_hz, self.episode_seconds = 1 / dt, self.episode_steps * dt
+        self.camera = self.default_camera_config or self.camera
+        return model
+
+
+@dataclass(kw_only=True)
+class NoisyPort(Port):
+    """A port that starts near `qpos0`, at rest."""
+
+    reset_noise_scale: float
+    normal_qvel_noise: ClassVar[bool] = False
+
+    def reset(self, rng: Rng) -> tuple[Array, Array, None]:
+        scale, model = self.reset_noise_scale, self.model
+        qpos = model.qpos0 + rng.uniform(-scale, scale, model.nq)
+        qvel = (
+            rng.normal(0, scale, model.nv)
+            if self.normal_qvel_noise
+            else rng.uniform(-scale, scale, model.nv)
+        )
+        return qpos, qvel, None
+
+
+@dataclass(kw_only=True)
+class Locomotion(NoisyPort):
+    """A port whose observation leaves out where on the floor it is."""
+
+    exclude_current_positions_from_observation: bool = True
+    floor_coordinates: ClassVar[int] = 1
+
+    def posture(self, view: View) -> Array:
+        return view.qpos[
+            :, self.floor_coordinates * self.exclude_current_positions_from_observation :
+        ]
+
+    def observe(self, view: View, goal: Array, last_action: Array) -> Array:
+        return view.xp.concatenate([self.posture(view), view.qvel], axis=1)
+
+
+@dataclass(kw_only=True)
+class Upright(Locomotion):
+    """A port that earns a bonus while it is healthy, and ends when it is not."""
+
+    healthy_reward: float = 1.0
+    terminate_when_unhealthy: bool = True
+
+    def healthy(self, view: View) -> Array:
+        raise NotImplementedError
+
+    def terminated(self, after: View) -> Array:
+        return (
+            ~after.once(self.healthy)
+            if self.terminate_when_unhealthy
+            else super().terminated(after)
+        )
+
+
+def forward_speed(before: View, after: View) -> Array:
+    return (after.qpos[:, 0] - before.qpos[:, 0]) / after.dt
+
+
+def within(values: Array, bounds: tuple[float, float]) -> Array:
+    return (bounds[0] < values) & (values < bounds[1])
+
+
+def clipped(xp: Any, values: Array, low: float, high: float) -> Array:
+    """`xp.clip`, at a third of its cost on small NumPy arrays."""
+    return xp.minimum(xp.maximum(values, low), high)

@@ -16,8 +16,8 @@ from benchmarks.common import race, run_sections, table, thousands
 from benchmarks.steppers import SENSING
 from holdstep import Dynamics
 from holdstep.envs.registration import BUILTIN
-from holdstep.physics.backends import refusal
 from holdstep.physics.device import mjx
+from holdstep.physics.refusals import refusal
 from tests.force_models import relative_error
 
 STATES = 16

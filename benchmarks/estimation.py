@@ -67,7 +67,8 @@ def ports(args: Namespace) -> None:
 def planar(args: Namespace) -> None:
     """the share of the exact-state return, with only qpos measured at noise 0.001"""
     cases = [
-        ("finite_difference", 2, None), (OPEN_LOOP, 2, None), ("observer", 2, None), ("ekf", 4, None),
+        ("finite_difference", 2, None), (OPEN_LOOP, 2, None), ("observer", 2, None),
+        ("ekf", 4, None),
         ("observer", 2, WRONG_MASS), ("ekf", 2, WRONG_MASS),
     ]  # fmt: skip
 

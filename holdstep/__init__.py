@@ -6,13 +6,16 @@ Importing the package registers its Gymnasium ids. It loads neither JAX nor torc
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from holdstep.envs.making import make
 from holdstep.envs.registration import register, register_builtins
 from holdstep.physics.dynamics import Dynamics
 from holdstep.signals import parts
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
+from holdstep.signals.random import Rng
 from holdstep.signals.sensor import Sensor
 from holdstep.tasks.base import Task
+from holdstep.tasks.view import View
 
 if TYPE_CHECKING:
     from holdstep.deploy.runtime import Runtime
@@ -20,17 +23,22 @@ if TYPE_CHECKING:
     from holdstep.envs.sb3 import make_sb3
     from holdstep.evaluation.auditing import audit
     from holdstep.evaluation.evaluating import evaluate
+    from holdstep.exporting.exports import export
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dynamics",
     "Link",
     "Profile",
+    "Rng",
     "Runtime",
     "Sensor",
     "Task",
+    "View",
     "audit",
     "evaluate",
+    "export",
+    "make",
     "make_functional",
     "make_sb3",
     "parts",
@@ -42,6 +50,7 @@ _ON_DEMAND = {
     "make_sb3": "envs.sb3",
     "audit": "evaluation.auditing",
     "evaluate": "evaluation.evaluating",
+    "export": "exporting.exports",
     "Runtime": "deploy.runtime",
 }
 

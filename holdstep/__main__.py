@@ -1,3 +1,3 @@
-from holdstep.cli import main
+from holdstep.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -3,9 +3,13 @@
 import difflib
 import math
 import numbers
+import os
 import pkgutil
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 Range = tuple[float, float]
 
@@ -18,6 +22,21 @@ def choose(what: str, value: Any, choices: Iterable[str]) -> str:
     near = difflib.get_close_matches(str(value), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise ValueError(f"Unknown {what} {value!r}.{hint} Valid: {', '.join(choices) or 'none'}.")
+
+
+class UnknownKeywordError(ValueError, TypeError):
+    """It is a TypeError too, and has Python's wording, since some libraries probe for that."""
+
+
+def keyword(owner: str, name: str, known: Iterable[str]) -> None:
+    """Refuse a keyword that is not among `known`."""
+    try:
+        choose("keyword", name, dict.fromkeys(known))
+    except ValueError as error:
+        advice = str(error).partition(". ")[2]
+        raise UnknownKeywordError(
+            f"{owner} got an unexpected keyword argument {name!r}. {advice}"
+        ) from None
 
 
 def number(what: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
@@ -79,3 +98,37 @@ def resolve(name: str) -> Any:
             f"Cannot load {name!r}: {error}. It is read as module:name, and the module must be in "
             "the working folder or on PYTHONPATH."
         ) from None
+
+
+def finite(what: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """Return `value` as a new array of finite floats. One number stands for a vector of one."""
+    wanted = "finite numbers" if shape is None else f"{math.prod(shape)} finite numbers"
+    try:
+        array = np.array(value, float, ndmin=len(shape or ()))
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if not np.isfinite(array).all() or shape not in (None, array.shape):
+        raise ValueError(f"{what} must be {wanted}, not {value!r}.")
+    return array
+
+
+def action(value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return `value` as finite floats of this shape."""
+    try:
+        array = np.asarray(value, float)
+    except (TypeError, ValueError):
+        raise ValueError(f"The action must be numbers of shape {shape}, not {value!r}.") from None
+    if array.shape != shape:
+        raise ValueError(f"The action has shape {array.shape}, and must have shape {shape}.")
+    if np.count_nonzero(np.isfinite(array)) < array.size:
+        where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        raise ValueError(
+            f"The action is {array[where]} at index {where}. Every entry must be finite, with no "
+            "NaN."
+        )
+    return array
+
+
+def is_file(text: str | os.PathLike[str]) -> bool:
+    """Whether any text, however long or odd, is the path of a file."""
+    return os.path.isfile(Path(text).expanduser())  # noqa: PTH113 - pathlib's raises for some

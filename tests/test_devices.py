@@ -10,7 +10,7 @@ import pytest
 
 import holdstep
 from holdstep import Dynamics, Sensor, parts
-from holdstep.physics.backends import refusal
+from holdstep.physics.refusals import refusal
 from tests.force_models import (
     C_ONLY,
     FORCES,

@@ -145,7 +145,7 @@ def test_a_log_as_people_save_it_reads_like_a_clean_one(mjcf, form):
         (CLEAN.replace(".", ","), "Line 2 has 7 cells"),
         (CLEAN.replace("0.01", "#VALUE!"), "Line 3 has '#VALUE!'"),
         (CLEAN.replace("0.02", "0.005"), "backwards at line 4"),
-        (CLEAN.replace("time", "time [ms]"), "is in ms"),
+        (CLEAN.replace("pos1", "pos1 [counts]"), "is in 'counts'"),
         (CLEAN.replace("vel1", "Pos1"), "2 columns are called"),
         (CLEAN.replace("pos1", "angle"), "--columns qpos="),
         (CLEAN.replace("time", "stamp"), "--columns time="),

@@ -12,8 +12,8 @@ import holdstep
 from holdstep import Sensor, wrappers
 from holdstep.estimators import ESTIMATORS
 from holdstep.loop.describe import describe, observation_entries
-from holdstep.physics.backends import refusal
 from holdstep.physics.cpu import SolverWarning
+from holdstep.physics.refusals import refusal
 from holdstep.tasks.four_bar import closed_pose
 from tests.helpers import TASKS, custom, make, random_actions, run, score
 

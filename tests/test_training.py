@@ -188,7 +188,7 @@ def test_a_damaged_newer_or_mismatched_run_gets_one_line(tmp_path, capsys):
     assert "takes 4 observations, and Hopper has 11" in complaint("--env", "Hopper")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-200])
     assert "checkpoint.npz is damaged" in complaint()
-    manifest.write_text(json.dumps(run.manifest | {"format": 2}))
+    manifest.write_text(json.dumps(run.manifest | {"format": 99}))
     assert "Upgrade holdstep" in complaint()
     manifest.write_text("{")
     assert "run.json is damaged" in complaint()

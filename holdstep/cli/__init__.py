@@ -1,6 +1,6 @@
 """The `holdstep` command."""
 
 from holdstep.cli.arguments import parse
-from holdstep.cli.commands import main
+from holdstep.cli.commands import main, run
 
-__all__ = ["main", "parse"]
+__all__ = ["main", "parse", "run"]

@@ -59,7 +59,7 @@ def read_keywords(words: list[str]) -> dict[str, Any]:
             values = given[name.replace("-", "_")] = [read_value(value)] if equals else []
         else:
             values.append(read_value(word))
-    for name in given.keys() & {"env", "policy", "out", "settings", "task", "id"}:
+    for name in given.keys() & {"env", "policy", "out", "settings", "task", "id", "frame_stack"}:
         raise ValueError(f"--{name} is no option of this command. See its --help.")
     return {
         name: values[0] if len(values) == 1 else values or True for name, values in given.items()
@@ -100,20 +100,36 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
 
         if policy:
             option("policy", help=policy)
-            option("--env", metavar="ID", help="the env, unless the policy's folder names it")
-            option("--normalizer", metavar="FILE", help="the VecNormalize file of an SB3 model")
+            option(
+                "--env",
+                metavar="ID",
+                help="an id or a module:factory, unless the policy's folder names it",
+            )
+            option(
+                "--normalizer",
+                metavar="FILE",
+                help="the VecNormalize file of an SB3 model, or false",
+            )
+            option(
+                "--rescale-actions", action="store_true", help="it was trained behind RescaleAction"
+            )
         return option
 
     def scoring(option: Any, episodes: int) -> None:
         option("--episodes", type=int, default=episodes, help=f"default {episodes}")
         option("--seed", type=int, default=0, help="episode k is seeded with this plus k")
+        option("--frame-stack", type=int, metavar="K", help="it was trained behind VecFrameStack")
         option("--json", action="store_true", help="print JSON")
 
     command("list", "list the envs", keywords=False)
     command("describe", "show an env's rates, actions, sensors and observation")("id")
-    command("check", "say which backends run a model, and its force residual", keywords=False)(
-        "model"
-    )
+
+    def keyframe(option: Any) -> None:
+        option("--keyframe", type=read_value, metavar="NAME", help="of the nominal state, or false")
+
+    option = command("check", "step a model on each backend, and compare", keywords=False)
+    option("model")
+    keyframe(option)
 
     option = command("train", "train a policy into a run folder")
     option("id")
@@ -166,7 +182,8 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
     option = command("replay", "run an estimator over a CSV log", keywords=False)
     option("log")
     option("--model", required=True, metavar="MODEL.xml")
-    option("--estimator", default="ekf", help="default ekf")
+    option("--estimator", help="default: the profile's, or else ekf")
+    keyframe(option)
     option("--sensors", metavar="PROFILE.toml", help="describes the hardware to the estimator")
     option(
         "--sensor-delay", type=float, default=0.0, metavar="SECONDS", help="use only rows this old"
@@ -192,7 +209,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
     option = command(
         "export",
         "write a policy as ONNX, with its estimator's setup",
-        policy="a run folder or an SB3 .zip",
+        policy="a run folder, an export, an SB3 .zip or an .onnx file",
     )
     option("--out", required=True, metavar="DIR", help="a new folder")
     return parser, own_options

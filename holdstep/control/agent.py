@@ -14,7 +14,7 @@ from holdstep.physics.arrays import HOST, Array, times, tree_map
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.model import integrator_name, is_disabled
 from holdstep.signals.random import seed_keys
-from holdstep.tasks.base import View
+from holdstep.tasks.view import View
 
 
 class Agent(ABC):
@@ -34,16 +34,21 @@ class Agent(ABC):
             raise ValueError(
                 f"{type(self).__name__} plans with the model, so it needs a holdstep env."
             )
-        self.task, self.model, self.clock = blueprint.task, blueprint.model, blueprint.clock
+        self.task = blueprint.task
+        self.model = blueprint.model
+        self.clock = blueprint.clock
+        self._hooks = blueprint.hooks
+        if self._hooks.moves_mocap:
+            raise ValueError(f"{type(self).__name__} plans controls, and cannot move a mocap body.")
         if not self.model.nu:
             raise ValueError(f"{type(self).__name__} needs a model with an actuator.")
-        self.dynamics = Dynamics(self.model, self.clock.substeps)
+        self.dynamics = Dynamics(self.model, self.clock.substeps, keyframe=self.task.keyframe)
         self.setup = blueprint.setup(self.dynamics)
         self._lag = round(float(np.mean(self.clock.steps(self.setup.action_delay))))
         self._bounds = self.task.action_bounds()
         size = len(self._bounds[0])
-        self._centre = self.task.to_ctrl(np.zeros((1, size)))[0]
-        self._to_action = np.linalg.pinv((self.task.to_ctrl(np.eye(size)) - self._centre).T)
+        self._centre = self._hooks("to_ctrl", np.zeros((1, size)))[0]
+        self._to_action = np.linalg.pinv((self._hooks("to_ctrl", np.eye(size)) - self._centre).T)
         self._seed, self._state = seed, None
 
     @abstractmethod
@@ -86,7 +91,7 @@ class Agent(ABC):
         self._state = (
             keys,
             tick + 1,
-            self.setup.commands.update(commands, self.task.to_ctrl(action))[0],
+            self.setup.commands.update(commands, self._hooks("to_ctrl", action))[0],
             memory,
         )  # type: ignore[assignment]
         return action.reshape(*np.shape(estimate.qpos)[:-1], -1)
@@ -116,11 +121,13 @@ class Planner(Agent):
         if not stiff and integrator_name(model).startswith("implicit"):
             substeps = min(substeps, max(1, round(self.clock.dt / _COARSE_STEP)))
             model.opt.timestep = self.clock.dt / substeps
-        ends = self.task.to_ctrl(np.stack(self._bounds))
+        ends = self._hooks("to_ctrl", np.stack(self._bounds))
         if not np.isfinite(ends).all():
             raise ValueError(f"{type(self).__name__} needs a ctrlrange on every actuator.")
         self.problem = Problem(
-            Dynamics(model, substeps), self._cost, (ends.min(axis=0), ends.max(axis=0))
+            Dynamics(model, substeps, keyframe=self.task.keyframe),
+            self._cost,
+            (ends.min(axis=0), ends.max(axis=0)),
         )
 
     def remember(self, n: int) -> Array:
@@ -131,10 +138,15 @@ class Planner(Agent):
 
         def view(state: Array) -> View:
             derived = engine.derive(engine.start(state, ctrl), needs) if needs else {}
-            qpos, qvel, act = self.setup.split(state)
-            return View(np, self.clock.dt, qpos, qvel, act, derived)
+            return View(np, self.clock.dt, **self.setup.split(state)._asdict(), **derived)
 
-        return -self.task.reward(view(before), view(after), self.to_action(ctrl), goal)
+        try:
+            return -self._hooks.reward(view(before), view(after), self.to_action(ctrl), goal)[0]
+        except AttributeError as error:
+            raise ValueError(
+                f"{type(self).__name__} plans with a reward of the states, the action and the goal "
+                f"alone, and this task's reads more: {str(error).partition('.')[0]}."
+            ) from error
 
 
 _COARSE_STEP = 0.01  # seconds; an implicit integrator bears it where nothing is stiff

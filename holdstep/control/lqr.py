@@ -33,7 +33,7 @@ def lqr(dynamics: Dynamics, set_point: Array, Q: Array = None, R: Array = None) 
     actuator's range.
     """
     model, space = dynamics.model, dynamics.engine.space
-    state, ctrl = trim(model, set_point)
+    state, ctrl = trim(dynamics, set_point)
     qpos, qvel, act = split_state(model, state)
     a, b = (np.asarray(matrix, float) for matrix in dynamics.linearize(qpos, qvel, ctrl, act))
     reach = np.where(model.actuator_ctrllimited, np.diff(model.actuator_ctrlrange)[:, 0] / 2, 1)

@@ -2,62 +2,104 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from holdstep import checks
-from holdstep.deploy.onnx_policy import read_export
-from holdstep.envs.session import checked_action
+from holdstep.deploy.onnx_policy import OnnxPolicy
+from holdstep.deploy.pace import LONGEST_GAP, Pace
 from holdstep.estimators.base import Estimate
-from holdstep.estimators.receiver import Receiver, Sample
-from holdstep.loop.blueprint import Blueprint
-from holdstep.loop.perception import Perception
+from holdstep.estimators.intake import Intake, Past
+from holdstep.estimators.online import OnlineEstimator, Sample
+from holdstep.loop.perception import Known, Percept, Perception
 from holdstep.physics.arrays import Array, tree_map
+from holdstep.storage.manifests import read_manifest
+from holdstep.storage.records import check_record
 
-LONGEST_GAP = 25  # missed ticks that are caught up with
-RATE_TOLERANCE = 0.15  # of the mean tick, over about `LONGEST_GAP` of them
+Reading: TypeAlias = ArrayLike | list[tuple[float, ArrayLike]]
+_UNIT_SECONDS = 0.25  # of samples, before their unit is judged
 
 
 class Runtime:
-    """Call `step` once every `dt` seconds. It runs the very code that built the observations."""
+    """Call `step` once every `dt` seconds. It runs the very code that built the observations.
+
+    Loading checks that the task's code and the policy still give the export's recorded step.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        setup, self._policy = read_export(Path(folder))
-        blueprint = Blueprint(setup.config().replace(backend="cpu"))
+        stored = read_manifest(Path(folder) / "export.json", "an export")[1]
+        self._blueprint = blueprint = stored.blueprint()
         self._setup = blueprint.setup(blueprint.dynamics())
         self._perception = Perception(blueprint, self._setup)
+        self._policy = OnnxPolicy(Path(folder) / "policy.onnx", self._perception.layout)
+        check_record(blueprint, stored.record, str(folder), self._policy.from_a_reset)
         self._channels = {channel.name: channel for channel in blueprint.channels}
-        self._even = blueprint.estimator.needs_even_ticks
-        self.task, self.dt = blueprint.task, blueprint.clock.dt
+        self._intakes = {
+            name: Intake(blueprint.model, channel, blueprint.task.nominal_qpos)
+            for name, channel in self._channels.items()
+        }
+        self._curriculum = blueprint.checked_curriculum(blueprint.curriculum, 1)
+        self.task = blueprint.task
+        self.dt: float = blueprint.clock.dt  # seconds between steps
+        # The numbers in each sensor's reading, by name.
         self.sensors = {name: channel.space.size for name, channel in self._channels.items()}
         self.reset()
 
     def reset(self) -> None:
         """Start anew: the next `step` needs a reading from every sensor."""
-        self._state: Any = None
+        self._running: tuple[OnlineEstimator, Percept, Array] | None = None
+        self._pasts: dict[str, Past] = {}
+        self._pace = Pace(self.dt, self.dt)
         self._action = np.zeros((1, len(self._perception.action_bounds[0])))
-        self._goal: Array = None if self._perception.goal_size else np.zeros((1, 0))
-        self._time, self._mean_tick, self._newest = 0.0, self.dt, dict[str, float]()
+        self._goal = None if self._perception.goal_size else np.zeros((1, 0))
+        self._began = self._time = 0.0
+        self._policy.reset()
 
     @property
     def estimate(self) -> Estimate | None:
-        return self._state and tree_map(lambda x: x[0].copy(), self._state.estimate)
+        """The (qpos, qvel, act) that the last action was computed from."""
+        return self._running and tree_map(lambda x: x[0].copy(), self._running[1].estimate)
+
+    @property
+    def memory(self) -> Any:
+        """The controller's memory, if the task has one."""
+        return self._running and tree_map(lambda x: x[0].copy(), self._running[1].memory)
 
     @property
     def age(self) -> dict[str, float]:
         """Seconds from each sensor's newest sample to the last step. Watch it for a dead sensor."""
-        return {name: self._time - at for name, at in self._newest.items()}
+        return {name: self._time - past.time for name, past in self._pasts.items()}
 
     @property
     def ctrl(self) -> np.ndarray:
         """The last action as MuJoCo's `ctrl`, before any `gear`."""
-        return np.array(self.task.to_ctrl(self._action)[0])
+        return np.array(self._blueprint.hooks("to_ctrl", self._action)[0])
+
+    @property
+    def mocap(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the last action sends the mocap bodies: (nmocap, 3) and (nmocap, 4)."""
+        model = self._blueprint.model
+        if not (self._blueprint.hooks.moves_mocap and self._running):
+            return tree_map(np.array, self.task.nominal_mocap)
+        command = self._command(self._action, self._running[1])[0, model.nu :]
+        pos, quat = np.split(command, [3 * model.nmocap])
+        return pos.reshape(-1, 3), quat.reshape(-1, 4)
+
+    def set_curriculum(self, **values: ArrayLike) -> None:
+        """Change what `observe` and the memory read as `view.curriculum`."""
+        self._curriculum |= self._blueprint.checked_curriculum(values, 1)
 
     def step(
-        self, readings: Mapping[str, Any], time: float, goal: Array = None, applied: Array = None
+        self,
+        readings: Mapping[str, Reading],
+        time: float,
+        goal: ArrayLike | None = None,
+        applied: ArrayLike | None = None,
     ) -> np.ndarray:
         """The action for `time`, in seconds on any steady clock.
 
@@ -65,85 +107,115 @@ class Runtime:
         taken to be the sensor's mean delay old, or a list of (sample time, value) tuples. `goal`
         holds until it is given again. `applied` is the last action, if it was overridden.
         """
-        time, size = checks.number("time", time, -math.inf), self._perception.goal_size
-        samples = {name: self._new_samples(name, given, time) for name, given in readings.items()}
-        goal = self._goal if goal is None else _vector("goal", goal, size)[None]
-        if goal is None:
+        time = checks.number("time", time, -math.inf)
+        size = self._perception.goal_size
+        wanted = self._goal if goal is None else checks.finite("goal", goal, (size,))[None]
+        if wanted is None:
             raise ValueError(f"This task needs a goal of {size} numbers at the first step.")
         action = self._action
         if applied is not None:
-            action = self._perception.clip(checked_action(applied, action.shape[1:])[None])
-        if self._state is None:
-            self._begin(samples, time, goal)
+            action = self._perception.clip(checks.action(applied, action.shape[1:])[None])
+        pace, ticks = self._pace.after(self._time, time) if self._running else (self._pace, 0)
+        pasts = dict(self._pasts)
+        samples = {name: self._admit(name, given, time, pasts) for name, given in readings.items()}
+        # Nothing has changed up to here, so bad input leaves the runtime as it was.
+        if self._running is None:
+            self._running = self._begin(samples, time, wanted)
         else:
-            self._advance(samples, time, goal, action)
-        for name, got in samples.items():
-            self._newest[name] = max([self._newest.get(name, -math.inf), *(at for at, _ in got)])
-        self._time, self._goal = time, goal
-        self._action = self._perception.clip(self._policy(self._obs))
+            self._running = self._advance(*self._running, samples, time, ticks, wanted, action)
+        self._pace = pace
+        self._pasts = pasts
+        self._time = time
+        self._goal = wanted
+        action = self._policy(self._running[2])
+        if not np.isfinite(action).all():
+            raise ValueError(
+                f"The policy gives {action[0]} for the observation {self._running[2][0]}. Stop the "
+                "robot, and call reset()."
+            )
+        self._action = self._perception.clip(action)
         return self._action[0].copy()
 
-    def _begin(self, samples: dict[str, list[Sample]], time: float, goal: Array) -> None:
+    def _command(self, action: Array, percept: Percept) -> Array:
+        return self._blueprint.hooks.command(np, action, percept.memory)
+
+    def _begin(
+        self, samples: dict[str, list[Sample]], time: float, goal: Array
+    ) -> tuple[OnlineEstimator, Percept, Array]:
         if missing := ", ".join(name for name in self._channels if not samples.get(name)):
             raise ValueError(
                 f"The first step needs a reading from every sensor, and lacks: {missing}."
             )
-        self._receiver = Receiver(tuple(self._channels.values()))
-        packets = self._receiver.start({name: got[-1] for name, got in samples.items()}, time)
-        self._state, frame = self._perception.init(packets, goal, self._action)
-        self._obs = self._perception.with_history(frame, self._action, None)
+        perception = self._perception
+        newest = {name: got[-1] for name, got in samples.items()}
+        channels = self._blueprint.channels
+        online = OnlineEstimator(perception.estimator, self._setup, channels, newest, time)
+        self._began = time
+        known = Known(np.zeros(1), goal, self._action, self._curriculum)
+        percept, frame = perception.init(online.estimate, online.packets, known)
+        return online, percept, perception.with_history(frame, self._action, None)
 
     def _advance(
-        self, samples: dict[str, list[Sample]], time: float, goal: Array, action: Array
-    ) -> None:
-        ticks = max(1, round((time - self._time) / self.dt))
-        dt = (time - self._time) / ticks
-        mean_tick = self._mean_tick + (dt - self._mean_tick) / LONGEST_GAP
-        if dt <= 0 or ticks > LONGEST_GAP or abs(mean_tick / self.dt - 1) > RATE_TOLERANCE:
-            raise ValueError(
-                f"time went from {self._time} to {time}, and the policy needs a step every "
-                f"{self.dt:g} seconds. Keep that rate, and call reset() after a pause of more "
-                f"than {LONGEST_GAP} ticks."
-            )
-        self._mean_tick = mean_tick
+        self,
+        online: OnlineEstimator,
+        percept: Percept,
+        obs: Array,
+        samples: dict[str, list[Sample]],
+        time: float,
+        ticks: int,
+        goal: Array,
+        action: Array,
+    ) -> tuple[OnlineEstimator, Percept, Array]:
+        perception = self._perception
         for name, got in samples.items():
             for sample in got:
-                self._receiver.add(name, sample)
-        perception, ctrl = self._perception, self.task.to_ctrl(action)
-        perception.setup = self._setup if self._even else self._setup.with_dt(dt)
-        for back in reversed(range(ticks)):  # the action was held through any missed tick
-            now = time - back * dt
-            # An estimator that predicts has no place for a packet that comes much too early.
-            packets = self._receiver.take(
-                now, now + self.dt / 4 if self._even else math.inf if not back else now
+                online.add(name, sample)
+        ctrl = self._command(action, percept)
+        for back in reversed(range(ticks)):  # the command was held through any missed tick
+            now = time - back * (time - self._time) / ticks
+            until = now if back else math.inf
+            if perception.estimator.needs_even_ticks:
+                until = now + self.dt / 4  # it has no place for a packet that is much too early
+            online.tick(now, until, ctrl)
+            known = Known(np.array([now - self._began]), goal, action, self._curriculum)
+            percept, frame = perception.update(
+                percept, online.estimate, online.packets, known, ctrl
             )
-            self._state, frame = perception.update(self._state, packets, goal, action, ctrl)
-            self._obs = perception.with_history(frame, action, self._obs)
+            obs = perception.with_history(frame, action, obs)
+        return online, percept, obs
 
-    def _new_samples(self, name: str, given: Any, time: float) -> list[Sample]:
-        """The samples in `given`, checked, oldest first, and without a repeat of the last one."""
-        channel = self._channels[checks.choose("sensor", name, self._channels)]
-        sensor, samples = channel.sensor, []
+    def _admit(self, name: str, given: Any, time: float, pasts: dict[str, Past]) -> list[Sample]:
+        """The samples in `given` that are new and possible, oldest first. It updates `pasts`."""
+        intake = self._intakes[checks.choose("sensor", name, self._channels)]
+        admitted = []
+        for at, raw in self._stamped(name, given, time):
+            pasts[name], value = intake.admit(pasts.get(name), at, raw)
+            if value is not None:
+                admitted.append((at, value))
+            elif pasts[name].skipped == 1:
+                message = f"Skipped an impossible sample of {name!r}: {pasts[name].fault}."
+                warnings.warn(message, stacklevel=4)
+        if admitted and pasts[name].time - pasts[name].start >= _UNIT_SECONDS:
+            intake.check_unit(pasts[name])
+        return admitted
+
+    def _stamped(self, name: str, given: Any, time: float) -> list[Sample]:
+        channel = self._channels[name]
+        sensor = channel.sensor
         if not (isinstance(given, list) and all(isinstance(item, tuple) for item in given)):
             given = [(time - sensor.mean_delay, given)]
         oldest = sensor.longest_delay + 1 / (sensor.rate_hz or math.inf) + 2 * LONGEST_GAP * self.dt
+        newest = self._pasts[name].time if name in self._pasts else math.inf
+        what = f"A reading of {name!r}, alone or in a list of (sample time, value) tuples,"
+        samples = []
         for at, value in given:
             at = checks.number(f"The sample time of {name!r}", at, -math.inf)
-            if abs(at - self._newest.get(name, math.inf)) > 1e-6:
-                if not -self.dt <= time - at <= oldest:
-                    raise ValueError(
-                        f"A sample of {name!r} is stamped {at}, at time {time}. Put both on one "
-                        "clock, in seconds."
-                    )
-                samples.append((at, _vector(f"A reading of {name!r}", value, channel.space.size)))
+            if abs(at - newest) <= 1e-6:  # the last one again
+                continue
+            if not -self.dt <= time - at <= oldest:
+                raise ValueError(
+                    f"A sample of {name!r} is stamped {at}, at time {time}. Put both on one clock, "
+                    "in seconds."
+                )
+            samples.append((at, checks.finite(what, value, (channel.space.size,))))
         return sorted(samples, key=lambda sample: sample[0])
-
-
-def _vector(what: str, value: Array, size: int) -> np.ndarray:
-    try:
-        vector = np.array(value, float, ndmin=1)
-        if vector.shape == (size,) and np.isfinite(vector).all():
-            return vector
-    except (TypeError, ValueError):
-        what += ", alone or in a list of (sample time, value) tuples,"
-    raise ValueError(f"{what} must be {size} finite numbers, not {value!r}.")

@@ -1,49 +1,68 @@
 """Gymnasium ids for tasks."""
 
+import sys
 from typing import Any
 
 import gymnasium as gym
 
 from holdstep import checks
 from holdstep.checks import resolve
+from holdstep.envs.specs import OwnLength, steer
+from holdstep.physics.specs import make_specs_pickle
 from holdstep.tasks.base import Task, load_task
 
 _SINGLE, _VECTOR = "holdstep.envs.single:HoldstepEnv", "holdstep.envs.vector:HoldstepVectorEnv"
-# Each task's class, and its file under tasks/.
+# Each task's class, its file under tasks/, and the ticks in its episodes at its default rates.
 BUILTIN = {
-    "CartPole": "cart_pole",
-    "CartPoleSwingUp": "cart_pole_swing_up",
-    "Ant": "ant",
-    "HalfCheetah": "half_cheetah",
-    "Hopper": "hopper",
-    "Humanoid": "humanoid",
-    "HumanoidStandup": "humanoid_standup",
-    "InvertedDoublePendulum": "inverted_double_pendulum",
-    "InvertedPendulum": "inverted_pendulum",
-    "Pusher": "pusher",
-    "Reacher": "reacher",
-    "Swimmer": "swimmer",
-    "Walker2d": "walker2d",
-    "Go1Joystick": "go1_joystick",
-    "Quadrotor": "quadrotor",
-    "ServoArm": "servo_arm",
-    "TendonFinger": "tendon_finger",
-    "FourBar": "four_bar",
-    "FlexCarry": "flex_carry",
-    "Custom": "custom",
+    "CartPole": ("cart_pole", 500),
+    "CartPoleSwingUp": ("cart_pole_swing_up", 500),
+    "Ant": ("ant", 1000),
+    "HalfCheetah": ("half_cheetah", 1000),
+    "Hopper": ("hopper", 1000),
+    "Humanoid": ("humanoid", 1000),
+    "HumanoidStandup": ("humanoid_standup", 1000),
+    "InvertedDoublePendulum": ("inverted_double_pendulum", 1000),
+    "InvertedPendulum": ("inverted_pendulum", 1000),
+    "Pusher": ("pusher", 100),
+    "Reacher": ("reacher", 50),
+    "Swimmer": ("swimmer", 1000),
+    "Walker2d": ("walker2d", 1000),
+    "Go1Joystick": ("go1_joystick", 1000),
+    "Quadrotor": ("quadrotor", 250),
+    "ServoArm": ("servo_arm", 300),
+    "TendonFinger": ("tendon_finger", 100),
+    "FourBar": ("four_bar", 250),
+    "FlexCarry": ("flex_carry", 75),
+    "Custom": ("custom", None),
 }
+REGISTERED_BY: dict[str, str] = {}  # by id, the module whose import registers it
 
 
 def register(env_id: str, task: type[Task] | str, **defaults: Any) -> None:
-    """Make a `Task` class available to every interface as `env_id`, such as "lab/MyArm-v0"."""
+    """Make a `Task` class available to every interface as `env_id`, such as "lab/MyArm-v0".
+
+    `defaults` are keywords of `gym.make`, which a caller's own replace.
+    """
     if not isinstance(task, str):
         load_task(task)
-    gym.register(env_id, _SINGLE, vector_entry_point=_VECTOR, kwargs={"task": task, **defaults})
+    _register(env_id, {"task": task, **defaults}, None)
+    caller = sys._getframe(1)
+    if caller.f_code.co_name == "<module>":
+        REGISTERED_BY[env_id] = caller.f_globals.get("__name__", "__main__")
 
 
 def register_builtins() -> None:
-    for name, file in BUILTIN.items():
-        register(f"holdstep/{name}-v0", f"holdstep.tasks.{file}:{name}")
+    make_specs_pickle()
+    for name, (file, steps) in BUILTIN.items():
+        _register(f"holdstep/{name}-v0", {"task": f"holdstep.tasks.{file}:{name}"}, steps)
+
+
+def _register(env_id: str, keywords: dict[str, Any], steps: int | None) -> None:
+    limit = None if steps is None else OwnLength(steps)
+    gym.register(
+        env_id, _SINGLE, vector_entry_point=_VECTOR, max_episode_steps=limit, kwargs=keywords
+    )
+    steer(gym.spec(env_id))
 
 
 def holdstep_ids() -> list[str]:
@@ -61,8 +80,11 @@ def full_id(env_id: str) -> str:
     return checks.choose("environment", name, holdstep_ids())
 
 
+def holdstep_id(env_id: str) -> str:
+    """As `full_id`, for an id that must be a holdstep env's."""
+    return checks.choose("holdstep environment", full_id(env_id), holdstep_ids())
+
+
 def registered_keywords(env_id: str) -> dict[str, Any]:
     """The task and the defaults that a holdstep id was registered with."""
-    return dict(
-        gym.registry[checks.choose("holdstep environment", full_id(env_id), holdstep_ids())].kwargs
-    )
+    return dict(gym.registry[holdstep_id(env_id)].kwargs)

@@ -1,17 +1,39 @@
 """Pictures of the true pose, with a ghost of the estimated one."""
 
+import atexit
 import copy
 import os
 import sys
 import time
+import weakref
+from collections.abc import Callable
 
 import mujoco
 import numpy as np
 
 from holdstep.loop.blueprint import Blueprint
+from holdstep.physics.engine import set_integration_state
 
 GHOST = (1.0, 0.25, 0.6, 0.4)  # rgba
 MARKER = (0.1, 0.8, 0.3, 0.6)
+
+
+# The graphics of viewers that were dropped without `close`. Freeing one makes its context current,
+# and the garbage collector may run in the middle of another's picture, so they wait here.
+_dropped: list[tuple[mujoco.GLContext, mujoco.MjrContext]] = []
+
+
+def _free_dropped() -> None:
+    while _dropped:
+        gl, context = _dropped.pop()
+        gl.make_current()  # else MuJoCo deletes the buffers of whichever context is current
+        context.free()
+        gl.free()
+
+
+def _close_at_exit(drop: Callable[[], object]) -> None:
+    drop()
+    _free_dropped()
 
 
 class Viewer:
@@ -24,23 +46,27 @@ class Viewer:
         self._viewport = mujoco.MjrRect(0, 0, config.width, config.height)
         self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, 10_000)
         self._camera = _camera(blueprint)
+        _free_dropped()
         self._gl = _gl_context(config.width, config.height)
         self._gl.make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._shown_at: float | None = None
+        self._drop = weakref.finalize(self, _dropped.append, (self._gl, self._context))
+        # Registered after EGL's own handler, so that it runs before the display is gone.
+        atexit.register(_close_at_exit, self._drop)
 
-    def draw(self, qpos: np.ndarray, estimated: np.ndarray, goal: np.ndarray) -> np.ndarray:
-        """An (height, width, 3) picture."""
+    def draw(self, sim: np.ndarray, estimated: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        """A (height, width, 3) picture of one row of a `sim`."""
         model, data, scene, options = self.model, self._data, self._scene, mujoco.MjvOption()
-        data.qpos = qpos
+        set_integration_state(model, data, sim)
         mujoco.mj_fwdPosition(model, data)
         if self._camera.trackbodyid > 0:  # a free camera, since a tracking one lags behind
             self._camera.lookat[:2] = data.subtree_com[self._camera.trackbodyid, :2]
         mujoco.mjv_updateScene(
             model, data, options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene
         )
-        if not np.array_equal(qpos, estimated):
+        if not np.array_equal(data.qpos, estimated):
             solid = scene.ngeom
             data.qpos = estimated
             mujoco.mj_fwdPosition(model, data)
@@ -72,21 +98,21 @@ class Viewer:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         import pygame
 
-        if self._shown_at is None:
+        window = pygame.display.get_surface()  # there is one, which another env may have closed
+        if window is None or window.get_size() != frame.shape[1::-1]:
             pygame.display.init()
             pygame.display.set_caption("holdstep")
-            self._window = pygame.display.set_mode(frame.shape[1::-1])
-        else:
+            window = pygame.display.set_mode(frame.shape[1::-1])
+        if self._shown_at is not None:
             time.sleep(max(0, self._shown_at + self._dt - time.monotonic()))
         self._shown_at = time.monotonic()
         pygame.event.pump()
-        pygame.surfarray.blit_array(self._window, frame.swapaxes(0, 1))
+        pygame.surfarray.blit_array(window, frame.swapaxes(0, 1))
         pygame.display.flip()
 
     def close(self) -> None:
-        self._gl.make_current()
-        self._context.free()
-        self._gl.free()
+        self._drop()
+        _free_dropped()
         if self._shown_at is not None:
             sys.modules["pygame"].display.quit()
 
@@ -110,7 +136,8 @@ def _camera(blueprint: Blueprint) -> mujoco.MjvCamera:
     mujoco.mjv_defaultFreeCamera(model, camera)
     fixed = config.camera_id if config.camera_name is None else config.camera_name
     if fixed is not None and fixed != -1:
-        camera.type, camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(fixed).id
+        camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        camera.fixedcamid = model.camera(fixed).id
     for name, value in blueprint.task.camera.items():
         setattr(camera, name, value)
     return camera

@@ -1,23 +1,40 @@
 """A tick with its current state: what the Gymnasium and SB3 shells have in common."""
 
+import copy
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
+import mujoco
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from numpy.typing import ArrayLike
 
 from holdstep import checks
+from holdstep.envs.edits import DataMirror, Edits
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.config import Config
 from holdstep.loop.footprint import check_fits
-from holdstep.loop.tick import EnvState, Outcome, Outputs, Start, Tick
+from holdstep.loop.state import EnvState, Outcome, Outputs, Start
+from holdstep.loop.tick import Tick
 from holdstep.physics.arrays import Array, tree_map
 from holdstep.signals.random import next_episode, seed_keys
 
+if TYPE_CHECKING:
+    from holdstep.envs.rendering import Viewer
+
 Seed = int | Sequence[int | None] | None
+
+
+class _Calls(NamedTuple):
+    """The tick's functions, compiled where the backend has a compiler."""
+
+    reset: Callable[..., EnvState]
+    restart: Callable[..., EnvState]
+    step: Callable[..., tuple[EnvState, Outcome, Outputs]]
+    moved_to: Callable[..., EnvState]
 
 
 class Session:
@@ -26,9 +43,46 @@ class Session:
     def __init__(
         self, config: Config, num_envs: int, mode: AutoresetMode = AutoresetMode.DISABLED
     ) -> None:
-        self.num_envs, self.mode = checks.count("num_envs", num_envs), mode
-        self.blueprint = Blueprint(config, self.num_envs)
-        self.state: EnvState | None = None
+        num_envs = checks.count("num_envs", num_envs)
+        self._open(Blueprint(config, num_envs), num_envs, mode, None, {})
+
+    def _open(
+        self,
+        blueprint: Blueprint,
+        num_envs: int,
+        mode: AutoresetMode,
+        state: EnvState | None,
+        curriculum: dict[str, Array],
+    ) -> None:
+        self.blueprint = blueprint
+        self.num_envs = num_envs
+        self.mode = mode
+        self.state = state
+        self._curriculum = curriculum  # what has been set since the env was made
+        self._edits: Edits | None = None
+        self._mirrors: dict[int, DataMirror] = {}
+        if blueprint.hooks.guarded:
+            self.watch()
+
+    def __getstate__(self) -> bytes:
+        # Engines are rebuilt. A task may hold lambdas, which plain pickle refuses.
+        self.follow_edits()
+        state = tree_map(np.asarray, self.state)
+        parts = self.blueprint, self.num_envs, self.mode, state, self._curriculum
+        return bytes(cloudpickle.dumps(parts))
+
+    def __setstate__(self, stored: bytes) -> None:
+        self._open(*cloudpickle.loads(stored))
+
+    def with_config(self, config: Config) -> "Session":
+        """A new session of other keywords, with this one's model, as edited, and curriculum."""
+        self.follow_edits()
+        session = Session(config, self.num_envs, self.mode)
+        session._curriculum = self._curriculum
+        if self.blueprint.is_edited:
+            session.blueprint.model = copy.copy(self.blueprint.model)
+            session._rebuild()
+        return session
 
     @functools.cached_property
     def tick(self) -> Tick:
@@ -37,55 +91,141 @@ class Session:
         return tick
 
     @functools.cached_property
-    def _calls(self) -> tuple[Any, ...]:
+    def _calls(self) -> _Calls:
         tick = self.tick
         step = functools.partial(tick.step, mode=self.mode)
-        return tuple(tick.flow.compile(call) for call in (tick.reset, tick.restart, step))
+        return _Calls._make(map(tick.flow.compile, (tick.reset, tick.restart, step, tick.moved_to)))
 
-    def spaces(self, observation_size: int | None = None) -> tuple[gym.spaces.Box, gym.spaces.Box]:
+    @functools.cached_property
+    def viewer(self) -> "Viewer":
+        from holdstep.envs.rendering import Viewer
+
+        return Viewer(self.blueprint)
+
+    def close(self) -> None:
+        """End the threads and the window. Any later use starts them again."""
+        for name in ("tick", "viewer"):
+            if name in vars(self):
+                getattr(self, name).close()
+        vars(self).pop("viewer", None)
+
+    def spaces(self) -> tuple[gym.Space[Any], gym.spaces.Box]:
         """The observation space and the action space of one env."""
         low, high = (np.asarray(bound, np.float32) for bound in self.blueprint.task.action_bounds())
-        size = observation_size or self.tick.perception.size
-        return gym.spaces.Box(-np.inf, np.inf, (size,), np.float64), gym.spaces.Box(low, high)
+        return self.tick.perception.layout.space(), gym.spaces.Box(low, high)
 
     def reset(self, seed: Seed = None, options: dict[str, Any] | None = None) -> Outputs:
         options = dict(options or {})
         mask = options.pop("reset_mask", None)
-        reset, restart, _ = self._calls
+        self.follow_edits()
         start = read_start(self.tick, options, self.num_envs)
         keys = episode_keys(seed, self.num_envs, None if self.state is None else self.state.keys)
         if mask is None:
-            self.state = reset(keys, start)
+            self.state = self._calls.reset(keys, start, self.curriculum)
         else:
             mask = np.asarray(mask)
             if mask.shape != (self.num_envs,) or mask.dtype != bool:
                 raise ValueError(f"reset_mask must be {self.num_envs} booleans, not {mask!r}.")
-            self.state = restart(self.current(), mask, keys, start)
+            self.state = self._calls.restart(self.current(), mask, keys, start)
+        self._show_in_mirrors()
         return self.tick.flow.to_host(self.current().outputs)
 
     def step(self, action: Array) -> tuple[Outputs, Outcome, Outputs]:
-        """What is seen now, the outcome, and what was seen before any same-step reset."""
-        self.state, outcome, final = self._calls[2](self.current(), action)
-        return self.tick.flow.to_host(
-            (
-                self.current().outputs,
-                outcome,
-                final if self.mode is AutoresetMode.SAME_STEP else None,
-            )
-        )  # type: ignore[return-value]
+        """The outputs now, the outcome, and the outputs before any same-step reset."""
+        self.follow_edits()
+        self.state, outcome, final = self._calls.step(self.current(), action)
+        self._show_in_mirrors()
+        outputs, outcome = self.tick.flow.to_host((self.current().outputs, outcome))
+        if self.mode is AutoresetMode.SAME_STEP:
+            return outputs, outcome, self.tick.flow.to_host(final)
+        return outputs, outcome, outputs
 
     def current(self) -> EnvState:
         if self.state is None:
             raise gym.error.ResetNeeded("Call reset() first.")
         return self.state
 
-    def __getstate__(self) -> bytes:
-        # Engines are rebuilt. A task may hold lambdas, which plain pickle refuses.
-        state = tree_map(np.asarray, self.state)
-        return bytes(cloudpickle.dumps((self.num_envs, self.mode, self.blueprint, state)))
+    @property
+    def curriculum(self) -> dict[str, Array]:
+        """Each value, with one row for each env."""
+        first = self.blueprint.checked_curriculum(self.blueprint.curriculum, self.num_envs)
+        return first | self._curriculum
 
-    def __setstate__(self, stored: bytes) -> None:
-        self.num_envs, self.mode, self.blueprint, self.state = cloudpickle.loads(stored)
+    def set_curriculum(self, values: Mapping[str, ArrayLike], rows: int | slice) -> None:
+        """From the next step on, for one env or for all."""
+        changed = self.blueprint.checked_curriculum(values, self.num_envs * (rows == slice(None)))
+        curriculum = tree_map(np.array, self.curriculum)
+        for name, value in changed.items():
+            curriculum[name][rows] = value
+        self._curriculum = curriculum
+        if self.state is not None:
+            self.state = self.state._replace(curriculum=tree_map(self.tick.xp.asarray, curriculum))
+
+    def watch(self) -> None:
+        """The model or the task is about to be handed out, so look for edits from now on."""
+        self._edits = self._edits or Edits(self.blueprint)
+
+    def data(self, i: int) -> mujoco.MjData:
+        """The `MjData` that follows env i from now on."""
+        if i not in self._mirrors:
+            self.follow_edits()
+            self._mirrors[i] = DataMirror(self.blueprint)
+            self._show_in_mirrors()
+        return self._mirrors[i].data
+
+    def follow_edits(self) -> None:
+        """Take in what the user has changed in the model, the task or `data`."""
+        if self._edits is not None:
+            if self._edits.of_model():
+                self._rebuild()
+            elif self._edits.of_task() and "tick" in vars(self):
+                self.tick.reset_cache.clear()
+                if self.blueprint.backend != "cpu":
+                    self._drop_tick()
+        if self._mirrors and self.state is not None:
+            edited = {i: mirror.edited() for i, mirror in self._mirrors.items()}
+            self.move({i: row for i, row in edited.items() if row is not None})
+
+    def _rebuild(self) -> None:
+        self.blueprint.follow_edits()
+        self._edits = Edits(self.blueprint)
+        self._drop_tick()
+
+    def _drop_tick(self) -> None:
+        self.close()
+        for name in ("tick", "_calls"):
+            vars(self).pop(name, None)
+
+    def move(self, rows: dict[int, Array]) -> None:
+        """Put envs at these integration states. One that has just been reset starts there."""
+        if not rows:
+            return
+        state = self.current()
+        sim = np.array(state.sim, float)
+        for i, row in rows.items():
+            sim[i, : len(row)] = checks.finite("The state that was set", row)
+        fresh = np.isin(np.arange(self.num_envs), list(rows)) & (np.asarray(state.ticks) == 0)
+        if fresh.any():
+            goal = None if self.blueprint.task.goal_joints else state.goal
+            start = Start(*self.tick.setup.split(sim[:, self.tick.engine.state]), goal)
+            state = self._calls.restart(state, fresh, state.keys, start)
+        self.state = self._calls.moved_to(state, sim)
+        self._show_in_mirrors()
+
+    def _show_in_mirrors(self) -> None:
+        if self.state is not None:
+            for i, mirror in self._mirrors.items():
+                mirror.show(*tree_map(lambda x: x[i], (self.state.sim, self.state.params)))  # noqa: B023
+
+    def picture(self, i: int) -> np.ndarray:
+        """Of env i, with a ghost where its estimate differs."""
+        self.follow_edits()
+        state = self.current()
+        sim, ghost, goal = (
+            np.asarray(rows[i], float)
+            for rows in (state.sim, self.tick.estimate(state).qpos, state.goal)
+        )
+        return self.viewer.draw(sim, ghost, goal)
 
 
 def episode_keys(seed: Seed, n: int, last: Array | None) -> np.ndarray:
@@ -100,22 +240,6 @@ def episode_keys(seed: Seed, n: int, last: Array | None) -> np.ndarray:
     return np.where(np.array([one is None for one in seeds])[:, None], following, keys)
 
 
-def checked_action(action: Any, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        array = np.asarray(action, float)
-    except (TypeError, ValueError):
-        raise ValueError(f"The action must be numbers of shape {shape}, not {action!r}.") from None
-    if array.shape != shape:
-        raise ValueError(f"The action has shape {array.shape}, and must have shape {shape}.")
-    if np.count_nonzero(np.isfinite(array)) < array.size:
-        where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise ValueError(
-            f"The action is {array[where]} at index {where}. Every entry must be finite, with no "
-            "NaN."
-        )
-    return array
-
-
 def read_start(tick: Tick, options: dict[str, Any] | None, n: int) -> Start | None:
     """Reset options as (n, ...) arrays. Each may be given once for all envs."""
     if not options:
@@ -128,14 +252,12 @@ def read_start(tick: Tick, options: dict[str, Any] | None, n: int) -> Start | No
     for name, value in options.items():
         size = sizes[checks.choose("reset option", name, sizes)]
         traced = xp is not np and hasattr(value, "aval")
-        array = value if traced else np.asarray(value, float)
+        array = value if traced else checks.finite(f"The reset option {name!r}", value)
         if array.shape not in ((size,), (n, size)):
             raise ValueError(
                 f"The reset option {name!r} has shape {array.shape}, and must have ({size},) or "
                 f"({n}, {size})."
             )
-        if not (traced or np.isfinite(array).all()):
-            raise ValueError(f"The reset option {name!r} must be finite, not {array}.")
         if name == "qpos" and not traced:
             for start in tick.engine.space.quats:
                 if not array[..., start : start + 4].any(axis=-1).all():

@@ -4,15 +4,18 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
-from holdstep.envs.base import EnvBase
-from holdstep.envs.session import Session, checked_action
+from holdstep import checks
+from holdstep.envs.base import OneEnv
+from holdstep.envs.session import Session
 from holdstep.loop.config import RENDER_MODES, Config
-from holdstep.loop.tick import info_of
 from holdstep.tasks.base import Task
 
 
-class HoldstepEnv(EnvBase, gym.Env[np.ndarray, np.ndarray]):
+class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
+    """One env. Make it with `gym.make` or `holdstep.make`."""
+
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}
     _rows = 0
 
@@ -24,35 +27,32 @@ class HoldstepEnv(EnvBase, gym.Env[np.ndarray, np.ndarray]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        seen = self.session.reset(seed, options)
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode. `options` may fix its "qpos", "qvel", "act" and "goal"."""
+        outputs = self.session.reset(seed, options)
         super().reset(seed=None if seed is None else int(seed))
         if self.render_mode == "human":
             self.render()
-        return seen.obs[0].copy(), row_of(info_of(seen, np.zeros(1, bool)), 0)
+        info = self.session.tick.info(outputs, np.zeros(1, bool))
+        return self._observation(outputs.obs[0]), row_of(info, 0)
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        seen, (reward, terminated, truncated, diverged), _ = self.session.step(
-            checked_action(action, self.action_space.shape or ())[None]
-        )
+    def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """One tick: the observation, the reward, terminated, truncated and `info`."""
+        action = checks.action(action, self.action_space.shape or ())
+        outputs, (reward, terminated, truncated, diverged), _ = self.session.step(action[None])
         if self.render_mode == "human":
             self.render()
         return (
-            seen.obs[0].copy(),
+            self._observation(outputs.obs[0]),
             reward.item(),
             terminated.item(),
             truncated.item(),
-            row_of(info_of(seen, diverged), 0),
+            row_of(self.session.tick.info(outputs, diverged), 0),
         )
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        (frame,) = self._frames(1)
-        return frame if self.render_mode == "rgb_array" else None
-
     def close(self) -> None:
-        self._close_viewer()
+        """End its threads and its window."""
+        self.session.close()
 
 
 def row_of(info: dict[str, Any], i: int) -> dict[str, Any]:

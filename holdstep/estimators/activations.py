@@ -38,6 +38,7 @@ class Activations:
             return engine.advance(engine.start(state, ctrl[:, 0]), ctrl, substeps).sim[
                 :, engine.act
             ]
+        ctrl = ctrl[..., : engine.model.nu]
         inputs = xp.minimum(xp.maximum(ctrl, self._bounds[0]), self._bounds[1]).take(
             self._owners, -1
         )

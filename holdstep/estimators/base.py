@@ -1,7 +1,7 @@
 """What an estimator is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -11,8 +11,9 @@ import numpy as np
 from holdstep.physics.arrays import Array, Flow
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.dynamics import State as Estimate
-from holdstep.physics.model import nominal_pose
-from holdstep.signals.channel import Channel, as_slice
+from holdstep.physics.keyframes import nominal_state
+from holdstep.physics.model import ctrl_delay
+from holdstep.signals.channel import Channel, as_joint_sensor, as_slice, unmeasured_joints
 from holdstep.signals.clock import Clock
 from holdstep.signals.commands import CommandPath, Link
 from holdstep.signals.sensing import Readings
@@ -32,6 +33,7 @@ class Setup:
     neutral: Array = None  # (nu,): the command that holds before the first one arrives
     action_delay: Array = 0.0  # the mean, in seconds; (nu,) where actuators differ
     set_point: Array = None  # the `qpos` that the task regulates about, if it has one
+    goal_joints: tuple[str, ...] = ()  # those that the goal sets, and that need no sensor
     elapsed: float | None = None  # the length of this tick, where ticks are uneven
     _memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
@@ -41,13 +43,17 @@ class Setup:
     ) -> "Setup":
         """For a model with no task: its nominal pose is the set point too."""
         model = dynamics.model
-        qpos, act, neutral = nominal_pose(model)
-        clock, nominal = (
-            Clock(model.opt.timestep, dynamics.substeps),
-            Estimate(qpos, np.zeros(model.nv), act),
+        start = nominal_state(model, dynamics.keyframe)
+        return cls(
+            flow=dynamics.engine.flow,
+            clock=Clock(model.opt.timestep, dynamics.substeps),
+            sensors=tuple(channel for channel in sensors if channel.sensor.fused),
+            nominal=Estimate(start.qpos, np.zeros(model.nv), start.act),
+            dynamics=dynamics,
+            neutral=start.ctrl,
+            action_delay=action_delay + ctrl_delay(model),
+            set_point=start.qpos,
         )
-        delay = action_delay + model.actuator_delay
-        return cls(dynamics.engine.flow, clock, sensors, nominal, dynamics, neutral, delay, qpos)
 
     def with_dt(self, dt: float) -> "Setup":
         """For one tick of another length, unless the estimator `needs_even_ticks`."""
@@ -106,18 +112,39 @@ class Setup:
 
         return self.cached(kinds, find)
 
+    def of_joints(self, *kinds: str) -> tuple[Channel, ...]:
+        """The sensors of "qpos" or "qvel", with the most delayed first.
+
+        The gyro and the quaternion of a floating base are among them: pass a reading through its
+        channel's `in_joint_frame`.
+        """
+
+        def find() -> tuple[Channel, ...]:
+            found: Iterable[Channel | None] = self.sensors
+            if self.dynamics is not None:
+                found = (as_joint_sensor(self.model, channel) for channel in self.sensors)
+            wanted = [channel for channel in found if channel and channel.kind in kinds]
+            return tuple(sorted(wanted, key=lambda c: (-c.sensor.delays[1], c.frames is None)))
+
+        return self.cached(("joints", kinds), find)
+
+    def unmeasured(self, kind: str) -> list[str]:
+        """The joints, other than the goal's, with a "qpos" or "qvel" that no sensor reads."""
+        missing = unmeasured_joints(self.model, self.sensors, kind)
+        return [joint for joint in missing if joint not in self.goal_joints]
+
     def measured(self, packets: Readings, kinds: tuple[str, ...] = ("qpos", "qvel")) -> Array:
         """The nominal state (n, nq + nv + na) with the latest readings of `kinds` written in."""
         nominal, places = self.cached(
             ("measured", kinds),
             lambda: (
                 np.concatenate(self.nominal),
-                [(as_slice(c.columns), c.name) for c in self.of_kind(*kinds)],
+                [(as_slice(c.columns), c) for c in self.of_joints(*kinds)],
             ),
         )
         state = self.rows(nominal, batch_size(packets))
         return self.flow.assign(
-            state, *[(columns, packets[name].latest) for columns, name in places]
+            state, *[(columns, c.in_joint_frame(packets[c.name].latest)) for columns, c in places]
         )
 
 
@@ -126,9 +153,15 @@ def batch_size(packets: Readings) -> int:
 
 
 class Estimator(ABC):
-    """A pure pair of batch-first functions. All state is in the tree of arrays that they pass."""
+    """A pure pair of batch-first functions. All state is in the tree of arrays that they pass.
+
+    `init` and `update` are all that a subclass needs. The other members state what it can do.
+    """
 
     needs_even_ticks: ClassVar[bool] = True  # False if `setup.dt` may change from tick to tick
+    needs_commands: ClassVar[bool] = False  # True if it cannot run on a log that has none
+    has_covariance: ClassVar[bool] = False  # True if it defines `covariance`
+    is_truth: ClassVar[bool] = False  # True if it stands for the simulator's own state
 
     def check(self, setup: Setup) -> None:  # noqa: B027
         """Raise a ValueError if these sensors or this model are not enough."""
@@ -146,3 +179,27 @@ class Estimator(ABC):
     def first(self, setup: Setup, state: Any, packets: Readings) -> Estimate:
         """The estimate at a reset: by default, the readings over the nominal pose."""
         return setup.split(setup.measured(packets))
+
+    def sensors_used(self, setup: Setup) -> tuple[Channel, ...]:
+        """Those of `setup.sensors` that reach the estimate."""
+        return setup.sensors
+
+    def passes_readings_on(self) -> bool:
+        """Whether the estimate is the readings as they are, so that ideal ones make it exact."""
+        return False
+
+    def drawback(self, setup: Setup) -> str | None:
+        """Why it does not suit this setup, though it would run. The audit then leaves it out."""
+        return None
+
+    def diagnostics(self, setup: Setup, state: Any) -> dict[str, Array]:
+        """What it has learnt besides the estimate, as (n, ...) arrays by name."""
+        return {}
+
+    def covariance(self, setup: Setup, state: Any) -> Array:
+        """The (n, nx, nx) covariance of the estimate, over (position tangent, qvel, act)."""
+        raise NotImplementedError
+
+    def footprint(self, setup: Setup, rollout: int) -> int:
+        """About how many numbers it holds for each env, where simulating one takes `rollout`."""
+        return 0

@@ -96,14 +96,14 @@ def _record(setup: Setup, dynamics: Dynamics) -> tuple[list[Readings], Array]:
         np, np.concatenate(setup.nominal), rng.uniform(-0.01, 0.01, (_ENVS, engine.space.dim))
     )
     sim = engine.start(state, setup.rows(setup.neutral, _ENVS))
-    lines, first = sensing.init(keys, state, engine.derive(sim, ("sensordata",))["sensordata"])
+    pipelines, first = sensing.init(keys, state, engine.derive(sim, ("sensordata",))["sensordata"])
     packets = [first]
     for k, sent in enumerate(ctrl, start=1):
         sim, _, _, states, sensordata = engine.advance(
             sim, sent, dynamics.substeps, states=True, sensordata=True
         )
-        lines, got = sensing.update(
-            lines, keys, np.full(_ENVS, k, np.int32), states, np.asarray(sensordata)[:, 1:]
+        pipelines, got = sensing.update(
+            pipelines, keys, np.full(_ENVS, k, np.int32), states, np.asarray(sensordata)[:, 1:]
         )
         packets.append(got)
     return packets, ctrl

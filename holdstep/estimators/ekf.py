@@ -8,7 +8,7 @@ import numpy as np
 
 from holdstep import checks
 from holdstep.estimators.base import Setup
-from holdstep.estimators.predictor import Memory, Predictor, Stage, expected
+from holdstep.estimators.predictor import Memory, Predictor, Stage, expected, freedom
 from holdstep.physics.arrays import Array, times
 from holdstep.signals.channel import Channel
 from holdstep.signals.sensing import Readings
@@ -16,6 +16,7 @@ from holdstep.signals.sensing import Readings
 LEAST_NOISE = 1e-4  # no sensor is trusted beyond this, which keeps float32 well conditioned
 UNKNOWN = (0.1, 0.3, 0.1)  # the deviations of positions, velocities and activations never measured
 FORCE_ERROR = 0.3  # of what a force or acceleration sensor reads, the part that a model misses
+MOST_DOFS = 8  # beyond this an audit runs it on request only
 LARGEST_PROBE = (0.01, 0.3)  # in position and in velocity
 
 
@@ -40,6 +41,8 @@ class Ekf(Predictor):
     a derivative at the mean does not.
     """
 
+    has_covariance = True
+
     process_noise: float = 0.2  # rad/s² or m/s², per square root of a hertz
     model_error: float = 0.05
 
@@ -50,11 +53,22 @@ class Ekf(Predictor):
     def channels(self, setup: Setup) -> tuple[Channel, ...]:
         return setup.sensors
 
+    def drawback(self, setup: Setup) -> str | None:
+        if setup.model.nv > MOST_DOFS:
+            return f"it is slow beyond {MOST_DOFS} degrees of freedom"
+        return None
+
+    def footprint(self, setup: Setup, rollout: int) -> int:
+        probes = self.plant(setup).space.dim
+        covariances = self.window(setup).stages * probes**2
+        return super().footprint(setup, rollout) + probes * rollout + covariances
+
     def believe(self, setup: Setup, packets: Readings) -> Belief:
         model, state = setup.model, setup.measured(packets)
         deviation = np.repeat(UNKNOWN, [model.nv, model.nv, model.na])
         for channel in setup.of_kind("qpos", "qvel"):
             deviation[channel.dofs + model.nv * (channel.kind == "qvel")] = _deviation(channel)
+        deviation[model.nv : 2 * model.nv] *= freedom(setup)
         n = len(state)
         sim = self.plant(setup).start(state, setup.rows(setup.neutral, n))
         return Belief(sim, setup.rows(np.diag(deviation**2), n), setup.xp.zeros((n, model.nv)))
@@ -111,6 +125,7 @@ class Ekf(Predictor):
         xp, model, covariance = setup.xp, setup.model, belief.covariance
         seconds = (stage.ctrl.shape[1] - stage.skip[:, None]) * setup.clock.timestep
         kick = self.process_noise**2 * seconds + (self.model_error * belief.swing) ** 2
+        kick = kick * freedom(setup) ** 2
         noise = xp.concatenate([0 * kick, kick, xp.zeros((len(kick), model.na))], axis=1)
         # Constraints and converged activations leave directions with no variance at all.
         epsilon = xp.finfo(covariance.dtype).eps

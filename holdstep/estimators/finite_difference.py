@@ -23,38 +23,50 @@ class Differences(NamedTuple):
 class FiniteDifference(ModelFree):
     """v = (q1 - q0) / (t1 - t0) over the sample times, held until the next sample.
 
-    Measured velocities are ignored.
+    Measured joint velocities are left aside. A floating base's gyro gives its rate.
     """
 
     def check(self, setup: Setup) -> None:
-        if not setup.of_kind("qpos"):
+        if not setup.of_joints("qpos"):
             raise ValueError(f"{type(self).__name__} needs a 'qpos' sensor to take differences of.")
+
+    def sensors_used(self, setup: Setup) -> tuple[Channel, ...]:
+        return (*setup.of_joints("qpos"), *_gyros(setup))
+
+    def drawback(self, setup: Setup) -> str | None:
+        return "it needs every position measured" if setup.unmeasured("qpos") else None
 
     def start(self, setup: Setup, packets: Readings) -> tuple[Differences, Array]:
         state = setup.measured(packets, ("qpos",))
+        if rates := _rates(setup, packets):
+            state = setup.flow.assign(state, *rates)
         samples = tuple(
-            (packets[c.name].latest, packets[c.name].latest_age) for c in setup.of_kind("qpos")
+            (c.in_joint_frame(packets[c.name].latest), packets[c.name].latest_age)
+            for c in setup.of_joints("qpos")
         )
         return Differences(state, samples), state
 
     def follow(
         self, setup: Setup, memory: Differences, packets: Readings
     ) -> tuple[Differences, Array]:
-        xp, dt, writes, samples = setup.xp, setup.dt, [], []
+        xp = setup.xp
+        writes = []
+        samples = []
         places = setup.cached(FiniteDifference, lambda: _places(setup))
         for (channel, positions, velocities), (before, age) in zip(
             places, memory.samples, strict=True
         ):
             now = packets[channel.name]
-            gap = (age - now.latest_age + dt)[:, None]
+            position = channel.in_joint_frame(now.latest)
+            gap = (age - now.latest_age + setup.dt)[:, None]
             held = memory.state[:, velocities]
-            slope = channel.space.minus(xp, now.latest, before) / xp.maximum(gap, _SAME_SAMPLE)
+            slope = channel.space.minus(xp, position, before) / xp.maximum(gap, _SAME_SAMPLE)
             velocity = xp.where(
                 gap > _SAME_SAMPLE, self.smooth(setup, channel, held, slope, gap), held
             )
-            writes += [(positions, now.latest), (velocities, velocity)]
-            samples.append((now.latest, now.latest_age))
-        state = setup.flow.assign(memory.state, *writes)
+            writes += [(positions, position), (velocities, velocity)]
+            samples.append((position, now.latest_age))
+        state = setup.flow.assign(memory.state, *writes, *_rates(setup, packets))
         return Differences(state, tuple(samples)), state
 
     def smooth(
@@ -66,4 +78,12 @@ class FiniteDifference(ModelFree):
 
 def _places(setup: Setup) -> list[tuple[Channel, slice | np.ndarray, slice | np.ndarray]]:
     nq = len(setup.nominal.qpos)
-    return [(c, as_slice(c.columns), as_slice(nq + c.dofs)) for c in setup.of_kind("qpos")]
+    return [(c, as_slice(c.columns), as_slice(nq + c.dofs)) for c in setup.of_joints("qpos")]
+
+
+def _gyros(setup: Setup) -> list[Channel]:
+    return [channel for channel in setup.of_joints("qvel") if channel.frames is not None]
+
+
+def _rates(setup: Setup, packets: Readings) -> list[tuple[np.ndarray, Array]]:
+    return [(c.columns, c.in_joint_frame(packets[c.name].latest)) for c in _gyros(setup)]

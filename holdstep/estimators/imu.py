@@ -12,6 +12,7 @@ from holdstep.estimators.model_free import ModelFree, Tracked
 from holdstep.estimators.strapdown import Inertial, Strapdown, Timed
 from holdstep.physics import rotations
 from holdstep.physics.arrays import Array
+from holdstep.signals.channel import Channel
 from holdstep.signals.sensing import Readings
 
 FORCE_NOISE = 0.01  # m/s²/√Hz, at the least
@@ -105,9 +106,18 @@ class Imu(ModelFree):
         memory = Attitude(inertial, gyro.latest_age, means, still, joints)
         return memory, self._state(setup, memory, state, packets)
 
-    def gyro_bias(self, state: Tracked) -> Array:
-        """The estimated bias (n, 3), in rad/s about the body's axes."""
-        return state.memory.inertial.gyro_bias
+    def sensors_used(self, setup: Setup) -> tuple[Channel, ...]:
+        imu = _strapdown(setup)
+        return (*setup.of_kind("qpos", "qvel"), imu.gyro, imu.accelerometer)
+
+    def drawback(self, setup: Setup) -> str | None:
+        if _strapdown(setup).is_free:
+            return "it does not estimate where a free body is, or its speed"
+        return None if setup.unmeasured("qpos") else "every position is measured"
+
+    def diagnostics(self, setup: Setup, state: Tracked) -> dict[str, Array]:
+        """`gyro_bias` (n, 3), in rad/s about the body's axes."""
+        return {"gyro_bias": state.memory.inertial.gyro_bias}
 
     def _state(self, setup: Setup, memory: Attitude, state: Array, packets: Readings) -> Array:
         """`state` with the orientation carried on to now, at the last rate."""

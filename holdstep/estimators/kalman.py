@@ -19,6 +19,9 @@ from holdstep.physics.trim import trim
 class Kalman(Ekf):
     """It corrects at each sample's time and predicts through the delay, with no physics step."""
 
+    def drawback(self, setup: Setup) -> None:
+        """It takes no physics step, so it stays fast on a large model."""
+
     def plant(self, setup: Setup) -> "LinearPlant":
         return setup.cached(LinearPlant, lambda: LinearPlant(setup))
 
@@ -35,8 +38,13 @@ class LinearPlant:
                 "kalman linearises about a set point, and this task has none. Use observer or ekf, "
                 "or give the task a set_point."
             )
-        self.xp, (self.origin, self.trim) = setup.xp, trim(model, setup.set_point)
-        dynamics = Dynamics(model)
+        if len(setup.neutral) > model.nu:
+            raise ValueError(
+                "kalman has no model of commands to mocap bodies. Use observer or ekf."
+            )
+        self.xp = setup.xp
+        dynamics = Dynamics(model, keyframe=setup.needs_dynamics("Kalman").keyframe)
+        self.origin, self.trim = trim(dynamics, setup.set_point)
         engine, self.space = dynamics.engine, dynamics.engine.space
         qpos, qvel, act = split_state(model, self.origin)
         self.a, b, self.c, self.d = dynamics.linearize(qpos, qvel, self.trim, act, sensors=True)

@@ -57,11 +57,14 @@ class LegOdometry(Predictor):
             object.__setattr__(self, "feet", tuple(self.feet))
 
     def _legs(self, setup: Setup) -> Legs:
-        return setup.cached((self, Legs), lambda: _find_legs(setup, self.feet))
+        return setup.cached((self.feet, Legs), lambda: _find_legs(setup, self.feet))
 
     def channels(self, setup: Setup) -> tuple[Channel, ...]:
         imu = self._legs(setup).imu
         return (*self._encoders(setup), imu.gyro, imu.accelerometer)
+
+    def drawback(self, setup: Setup) -> str | None:
+        return None if setup.unmeasured("qpos") else "the base's position is measured"
 
     def _encoders(self, setup: Setup) -> tuple[Channel, ...]:
         return setup.of_kind("qpos", "qvel")
@@ -161,7 +164,7 @@ def _find_legs(setup: Setup, names: tuple[str, ...] | None) -> Legs:
     data = mujoco.MjData(model)
     data.qpos = setup.nominal.qpos
     mujoco.mj_kinematics(model, data)
-    floor = float(data.geom_xpos[planes[0], 2])
+    floor = float(data.geom_xpos[planes[data.geom_xmat[planes, 8].argmax()], 2])  # not a wall
     if names is not None:
         known = [model.geom(i).name for i in range(model.ngeom) if model.geom(i).name]
         return Legs(
@@ -170,10 +173,9 @@ def _find_legs(setup: Setup, names: tuple[str, ...] | None) -> Legs:
             floor,
         )
     base = model.body_rootid[model.site_bodyid[imu.gyro.target]]
-    (own,) = (
-        (model.body_rootid[model.geom_bodyid] == base)
-        & ((model.geom_contype | model.geom_conaffinity) != 0)
-    ).nonzero()
+    collides = (model.geom_contype | model.geom_conaffinity) != 0
+    collides[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
+    (own,) = ((model.body_rootid[model.geom_bodyid] == base) & collides).nonzero()
     heights = _soles(
         model, own, {"geom_xpos": data.geom_xpos[None], "geom_xmat": data.geom_xmat[None]}
     )[0]

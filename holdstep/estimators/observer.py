@@ -1,5 +1,6 @@
 """`observer`: fixed gains on the nominal model. It is cheap, and at home with contacts."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from holdstep import checks
 from holdstep.estimators.base import Setup
-from holdstep.estimators.predictor import Predictor, Samples, Stage, expected
+from holdstep.estimators.predictor import Predictor, Samples, Stage, expected, freedom
 from holdstep.physics.arrays import Array
 from holdstep.signals.channel import Channel
 from holdstep.signals.sensing import Readings
@@ -26,7 +27,7 @@ class Observer(Predictor):
     T is the time between corrections. By default a is the steady-state Kalman gain (Kalata, 1984)
     for the sensor's noise and a model that is off by `acceleration_error`. b is half of its Kalman
     value, because contacts and damping remove much of a velocity error by themselves.
-    It uses `qpos` and `qvel` sensors only.
+    It uses sensors of joints, and a floating base's gyro and quaternion.
     """
 
     position_gain: float | None = None
@@ -40,7 +41,7 @@ class Observer(Predictor):
                 checks.number(name, getattr(self, name), 0, 2)
 
     def channels(self, setup: Setup) -> tuple[Channel, ...]:
-        return setup.of_kind("qpos", "qvel")
+        return setup.of_joints("qpos", "qvel")
 
     def believe(self, setup: Setup, packets: Readings) -> Belief:
         state = setup.measured(packets)
@@ -70,7 +71,10 @@ class Observer(Predictor):
             residual, seen = _mean_residual(
                 setup, channel, samples, expected(setup, channel, samples.at, start, run)
             )
-            gains = setup.cached((self, channel), lambda c=channel: self._gains(setup, c))  # type: ignore[misc]
+            gains = setup.cached(
+                (self.position_gain, self.velocity_gain, self.acceleration_error, channel),
+                functools.partial(self._gains, setup, channel),
+            )
             if channel.kind == "qpos":
                 old_q, old_v = change[:, channel.dofs], change[:, nv + channel.dofs]
                 writes = [
@@ -89,7 +93,7 @@ class Observer(Predictor):
         noise = np.maximum(channel.noise, 1e-9) / np.sqrt(period * rate)
         if channel.kind == "qvel":
             ratio = (self.acceleration_error * period / noise) ** 2
-            return (2 / (1 + np.sqrt(1 + 4 / ratio)),)
+            return (2 / (1 + np.sqrt(1 + 4 / ratio)) * freedom(setup)[channel.dofs],)
         index = self.acceleration_error * period**2 / noise
         root = 4 / (4 + index + np.sqrt(8 * index + index**2))
         a, b = (
@@ -98,7 +102,7 @@ class Observer(Predictor):
         )
         a = a if self.position_gain is None else self.position_gain
         b = b if self.velocity_gain is None else self.velocity_gain
-        return np.asarray(a), np.asarray(b / period)
+        return np.asarray(a), b / period * freedom(setup)[channel.dofs]
 
 
 def _mean_residual(

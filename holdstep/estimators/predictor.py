@@ -50,6 +50,8 @@ class Memory(NamedTuple):
 
 
 class Predictor(Estimator):
+    needs_commands = True
+
     @abstractmethod
     def channels(self, setup: Setup) -> tuple[Channel, ...]:
         """The sensors that it uses."""
@@ -74,8 +76,16 @@ class Predictor(Estimator):
                 "use ekf."
             )
 
+    def sensors_used(self, setup: Setup) -> tuple[Channel, ...]:
+        return self.channels(setup)
+
+    def footprint(self, setup: Setup, rollout: int) -> int:
+        lag, stages = self.window(setup)
+        return (lag + stages * setup.clock.substeps) * setup.model.nu + rollout
+
     def window(self, setup: Setup) -> Window:
-        return setup.cached((self, Window), lambda: _window(setup, self.channels(setup)))
+        channels = self.channels(setup)
+        return setup.cached((Window, channels), lambda: _window(setup, channels))
 
     def init(self, setup: Setup, packets: Readings) -> Memory:
         n, (lag, stages) = batch_size(packets), self.window(setup)
@@ -136,7 +146,7 @@ class Predictor(Estimator):
             at = start - (new.age + channel.filter_lag) / clock.timestep
             # On a robot, a packet may be older or younger than its sensor's description allows.
             at = setup.xp.minimum(setup.xp.maximum(at, -1), stages * clock.substeps)
-            samples[channel.name] = Samples(new.value, at, new.arrived)
+            samples[channel.name] = Samples(channel.in_joint_frame(new.value), at, new.arrived)
         return samples
 
     def _stages(
@@ -166,6 +176,16 @@ class Predictor(Estimator):
             len(before), stages, substeps, state.acted.shape[2]
         )
         return Stage(ctrl, xp.minimum(xp.maximum(before, 0), substeps), samples)
+
+
+def freedom(setup: Setup) -> np.ndarray:
+    """(nv,): 1 for a joint that can have a speed of its own, and near 0 for one that damping locks.
+
+    A velocity that is put on such a joint is gone within a substep, and until then it makes a
+    force so large that the solver fails.
+    """
+    model = setup.model
+    return model.dof_M0 / np.maximum(model.dof_M0, model.dof_damping * model.opt.timestep + 1e-30)
 
 
 def expected(setup: Setup, channel: Channel, at: Array, start: Array, run: Any) -> Array:

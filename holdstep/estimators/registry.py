@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import mujoco
-import numpy as np
 
 from holdstep import checks
 from holdstep.estimators.base import Estimator
@@ -16,8 +15,7 @@ from holdstep.estimators.leg_odometry import LegOdometry
 from holdstep.estimators.low_pass import LowPass
 from holdstep.estimators.observer import Observer
 from holdstep.estimators.truth import Truth
-from holdstep.physics.manifold import joint_name
-from holdstep.signals.channel import Channel
+from holdstep.signals.channel import Channel, unmeasured_joints
 
 ESTIMATORS: dict[str, type[Estimator]] = {
     "truth": Truth,
@@ -56,11 +54,8 @@ def implied_estimator(
     """`direct` if all is measured, or `finite_difference` if all positions are."""
 
     def gaps(kind: str) -> list[str]:
-        seen = {
-            int(j) for c in channels if c.kind == kind for j in np.unique(model.dof_jntid[c.dofs])
-        }
-        names = (joint_name(model, j) for j in range(model.njnt) if j not in seen)
-        return [name for name in names if name not in ignored]
+        fused = [channel for channel in channels if channel.sensor.fused]
+        return [joint for joint in unmeasured_joints(model, fused, kind) if joint not in ignored]
 
     if missing := gaps("qpos"):
         listed = ", ".join(missing[:12]) + (

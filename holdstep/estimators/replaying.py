@@ -2,28 +2,32 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from holdstep import checks
 from holdstep.estimators.base import Estimator, Setup
-from holdstep.estimators.ekf import Ekf
-from holdstep.estimators.imu import Imu
+from holdstep.estimators.coverage import check_sensors
+from holdstep.estimators.intake import Intake, check_gyro_unit
 from holdstep.estimators.log_ticks import LogTicks
-from holdstep.estimators.predictor import Predictor
-from holdstep.estimators.receiver import Receiver, Sample
+from holdstep.estimators.online import OnlineEstimator
 from holdstep.estimators.registry import get_estimator
 from holdstep.physics.arrays import Array
 from holdstep.physics.dynamics import Dynamics
+from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.manifold import Manifold
-from holdstep.physics.model import ModelSource, load_model
+from holdstep.physics.model import ModelSource, ctrl_bounds, load_model
 from holdstep.signals.channel import Channel, bind, named_sensors
-from holdstep.signals.profile import Profile, profile_of
+from holdstep.signals.profile import Profile, Sensors, profile_of
 from holdstep.signals.sensor import Sensor
+
+SPACING = (1e-6, 0.5)  # seconds: the least and the most that is usual between a log's rows
 
 
 @dataclass(frozen=True)
@@ -34,20 +38,31 @@ class Replay:
     qpos: np.ndarray
     qvel: np.ndarray
     act: np.ndarray
-    covariance: np.ndarray | None  # of kalman and ekf, on request
-    gyro_bias: np.ndarray | None  # of imu
+    readings: dict[str, np.ndarray]  # as the estimator got them: unwrapped, and NaN where skipped
+    diagnostics: dict[str, np.ndarray]  # whatever else the estimator reports
+
+    @property
+    def covariance(self) -> np.ndarray | None:
+        """Of kalman and ekf, on request."""
+        return self.diagnostics.get("covariance")
+
+    @property
+    def gyro_bias(self) -> np.ndarray | None:
+        """Of imu."""
+        return self.diagnostics.get("gyro_bias")
 
 
 def replay(
     estimator: str | Estimator,
     model: ModelSource,
-    time: Array,
-    readings: Mapping[str, Array],
-    actions: Array = None,
-    sensors: Any = None,
+    time: ArrayLike,
+    readings: Mapping[str, ArrayLike],
+    actions: ArrayLike | None = None,
+    sensors: Sensors | None = None,
     sensor_delay: float = 0.0,
     action_delay: float = 0.0,
     covariance: bool = False,
+    keyframe: Keyframe = None,
 ) -> Replay:
     """Estimate each row's state from the rows that are at least the sensors' delay older.
 
@@ -56,16 +71,18 @@ def replay(
     describes the hardware to the estimator and adds no noise. As at a reset, the estimator is
     given a start: the first row by which every sensor has a sample. Earlier rows are NaN.
     """
-    estimator, model, time = get_estimator(estimator), load_model(model), _checked_time(time)
-    if covariance and not isinstance(estimator, Ekf):
+    estimator = get_estimator(estimator)
+    model = load_model(model)
+    time = _checked_time(time)
+    if covariance and not estimator.has_covariance:
         raise ValueError("Only the estimators kalman and ekf have a covariance.")
     profile = Profile(()) if sensors is None or sensors in ([], ()) else profile_of(sensors)
-    spacing = float(np.median(np.diff(np.unique(time))))
-    channels = _channels(
-        model, readings, profile.sensors, checks.number("sensor_delay", sensor_delay), spacing
-    )
-    samples = {c.name: _samples(c, time, readings[c.name]) for c in channels}
-    first = int(np.searchsorted(time, max(got[0][0] for got in samples.values())))
+    sensor_delay = checks.number("sensor_delay", sensor_delay)
+    channels = _channels(model, readings, profile.sensors, sensor_delay, _spacing(time))
+    tables = {c.name: _admitted(model, c, time, readings[c.name]) for c in channels}
+    _check_gyros(model, channels, time, tables)
+    sampled = {name: np.flatnonzero(np.isfinite(table[:, 0])) for name, table in tables.items()}
+    first = int(np.searchsorted(time, max(time[rows[0]] for rows in sampled.values())))
     kept = _checked_time(time[first:]) - time[0]
     ticks = LogTicks(kept, model.opt.timestep, estimator.needs_even_ticks)
     action_delay = checks.number("action_delay", action_delay) + profile.commands.mean_delay
@@ -73,83 +90,133 @@ def replay(
     checks.delay("The action_delay", action_delay, kept[-1], "the log")
 
     model.opt.timestep = ticks.clock.timestep
-    setup = Setup.of_model(Dynamics(model, ticks.clock.substeps), channels, action_delay)
-    estimator.check(setup)
-    if actions is None:
-        if model.nu and isinstance(estimator, Predictor):
-            raise ValueError(
-                f"{type(estimator).__name__} predicts with the commands. Give actions of shape "
-                f"({len(time)}, {model.nu}), zeros if there were none."
-            )
-        actions = np.tile(setup.neutral, (len(time), 1))
-    ctrl = ticks.mean_ctrl(_table("actions", actions, len(time), model.nu, gaps=False)[first:])
-
-    receiver, starts = Receiver(channels), dict[str, Sample]()
-    for name, got in samples.items():
-        for at, value in got:
-            if at <= time[first]:
-                starts.setdefault(name, (at - time[0], value))
-            else:
-                receiver.add(name, (at - time[0], value))
-    rows = _run(estimator, setup, ticks, receiver, starts, ctrl, covariance)
-    states, extra = (np.array([rows[k][part] for k in ticks.of_row.tolist()]) for part in (0, 1))
-    qpos, qvel, act = setup.split(states)
+    dynamics = Dynamics(model, ticks.clock.substeps, keyframe=keyframe)
+    setup = Setup.of_model(dynamics, channels, action_delay)
+    check_sensors(estimator, setup)
+    ctrl = ticks.mean_ctrl(_commands(estimator, setup, actions, len(time))[first:])
+    streams = {name: (time[rows] - time[0], tables[name][rows]) for name, rows in sampled.items()}
+    results = _run(estimator, setup, channels, streams, ticks, ctrl, covariance)
+    qpos, qvel, act = setup.split(results.pop("state"))
     early = (kept - ticks.times[ticks.of_row])[:, None]
     qpos = Manifold.of_joints(model.jnt_type).plus(np, qpos, qvel * early)
-    qpos, qvel, act, extra = (
-        np.concatenate([np.full((first, *x.shape[1:]), np.nan), x])
-        for x in (qpos, qvel, act, extra)
-    )
-    return Replay(
-        time,
-        qpos,
-        qvel,
-        act,
-        extra if covariance else None,
-        extra if isinstance(estimator, Imu) else None,
-    )
+
+    def padded(rows: Array) -> Array:
+        return np.concatenate([np.full((first, *rows.shape[1:]), np.nan), rows])
+
+    diagnostics = {name: padded(rows) for name, rows in results.items()}
+    return Replay(time, padded(qpos), padded(qvel), padded(act), tables, diagnostics)
 
 
 def _run(
     estimator: Estimator,
     setup: Setup,
+    channels: tuple[Channel, ...],
+    streams: dict[str, tuple[Array, Array]],
     ticks: LogTicks,
-    receiver: Receiver,
-    starts: dict[str, Sample],
     ctrl: Array,
     covariance: bool,
-) -> dict[int, tuple[Array, Array]]:
-    """The state and any further output, at each tick that answers a row."""
-    packets, wanted = receiver.start(starts, ticks.times[0]), set(ticks.of_row.tolist())
-    state = estimator.init(setup, packets)
-    estimate, rows = estimator.first(setup, state, packets), {}
-    for k, now in enumerate(ticks.times):
+) -> dict[str, Array]:
+    """The "state" and the diagnostics for each row, from each sensor's times and values."""
+    from tqdm import tqdm  # which a robot need not have
+
+    starts = {name: (times[0], values[0]) for name, (times, values) in streams.items()}
+    online = OnlineEstimator(estimator, setup, channels, starts, ticks.times[0])
+    due = {
+        name: np.searchsorted(times, ticks.times + 1e-6, side="right")
+        for name, (times, _) in streams.items()
+    }
+    answered = np.searchsorted(ticks.of_row, np.arange(len(ticks.times) + 1))
+    results: dict[str, Array] = {}
+    bar = tqdm(ticks.times, "replay", unit=" ticks", unit_scale=True, leave=False, disable=None)
+    for k, now in enumerate(bar):
         if k:
-            if not estimator.needs_even_ticks:
-                setup = setup.with_dt(now - ticks.times[k - 1])
-            packets = receiver.take(now, ticks.known_at[k])
-            state, estimate = estimator.update(setup, state, packets, ctrl[k - 1 : k])
-        if k in wanted:
-            extra = [0.0]
-            if covariance and isinstance(estimator, Ekf):
-                extra = estimator.covariance(setup, state)
-            elif isinstance(estimator, Imu):
-                extra = estimator.gyro_bias(state)
-            rows[k] = np.concatenate(estimate, axis=1)[0], extra[0]
-    return rows
+            for name, (times, values) in streams.items():
+                for i in range(due[name][k - 1], due[name][k]):
+                    online.add(name, (times[i], values[i]))
+            online.tick(now, ticks.known_at[k], ctrl[k - 1 : k])
+        if answered[k] == answered[k + 1]:
+            continue
+        found = {"state": np.concatenate(online.estimate, axis=1)}
+        found |= estimator.diagnostics(online.setup, online.state)
+        if covariance:
+            found["covariance"] = estimator.covariance(online.setup, online.state)
+        for name, value in found.items():
+            if name not in results:
+                results[name] = np.empty((len(ticks.of_row), *value.shape[1:]))
+            results[name][answered[k] : answered[k + 1]] = value
+    return results
 
 
-def _samples(channel: Channel, time: Array, readings: Array) -> list[Sample]:
-    table = _table(f"readings[{channel.name!r}]", readings, len(time), channel.space.size)
-    complete = np.isfinite(table).all(axis=1)
-    if not complete.any():
+def _admitted(model: mujoco.MjModel, channel: Channel, time: Array, readings: ArrayLike) -> Array:
+    """A sensor's table as its `Intake` lets it through, with NaN in rows that have no sample."""
+    raw = _table(f"readings[{channel.name!r}]", readings, len(time), channel.space.size)
+    table = np.full(raw.shape, np.nan)
+    intake = Intake(model, channel)
+    past = None
+    for row in np.flatnonzero(np.isfinite(raw).all(axis=1)).tolist():
+        try:
+            past, value = intake.admit(past, time[row], raw[row])
+        except ValueError as error:
+            raise ValueError(f"Row {row}, at time {time[row]:.12g}: {error}") from None
+        if value is not None:
+            table[row] = value
+    if past is None:
         raise ValueError(f"readings[{channel.name!r}] has no complete row.")
-    return list(zip(time[complete].tolist(), table[complete], strict=True))
+    intake.check_unit(past)
+    if past.skipped:
+        warnings.warn(
+            f"Skipped {past.skipped} impossible samples of {channel.name!r}. In the last, "
+            f"{past.fault}.",
+            stacklevel=3,
+        )
+    return table
+
+
+def _check_gyros(
+    model: mujoco.MjModel, channels: tuple[Channel, ...], time: Array, tables: dict[str, Array]
+) -> None:
+    forces = {c.target: tables[c.name] for c in channels if c.kind == "accelerometer"}
+    for channel in channels:
+        if channel.kind == "gyro" and channel.target in forces and model.opt.gravity.any():
+            check_gyro_unit(time, tables[channel.name], forces[channel.target], channel.name)
+
+
+def _commands(estimator: Estimator, setup: Setup, actions: ArrayLike | None, rows: int) -> Array:
+    model = setup.model
+    if actions is None:
+        if model.nu and estimator.needs_commands:
+            raise ValueError(
+                f"{type(estimator).__name__} predicts with the commands, and the log has none. "
+                f"Give actions of shape ({rows}, {model.nu}), or name their columns, as in "
+                "--columns ctrl=a,b."
+            )
+        return np.tile(setup.neutral, (rows, 1))
+    ctrl = _table("actions", actions, rows, model.nu, gaps=False)
+    low, high = ctrl_bounds(model)
+    beyond = (ctrl < low - 2 * (high - low)) | (ctrl > high + 2 * (high - low))
+    if (often := beyond.mean(axis=0) > 0.25).any():
+        k = often.argmax()
+        raise ValueError(
+            f"Command {k} reaches {ctrl[abs(ctrl[:, k]).argmax(), k]:.6g}, and is often far "
+            f"outside of its ctrlrange, {low[k]:g} to {high[k]:g}. Give the commands as ctrl."
+        )
+    return ctrl
+
+
+def _spacing(time: Array) -> float:
+    spacing = float(np.median(np.diff(np.unique(time))))
+    if not SPACING[0] <= spacing < SPACING[1]:
+        raise ValueError(
+            f"The rows are {spacing:g} s apart, outside the limits of {SPACING[0]:g} to "
+            f"{SPACING[1]:g} s. Time must be in seconds. In a file, a heading such as 'time (ms)' "
+            "gives another unit."
+        )
+    return spacing
 
 
 def _channels(
     model: mujoco.MjModel,
-    readings: Mapping[str, Array],
+    readings: Mapping[str, ArrayLike],
     sensors: Sequence[Sensor],
     delay: float,
     spacing: float,
@@ -180,7 +247,7 @@ def _channels(
     return tuple(channels)
 
 
-def _checked_time(time: Array) -> np.ndarray:
+def _checked_time(time: ArrayLike) -> np.ndarray:
     time = np.asarray(time, float)
     if time.ndim != 1 or not np.isfinite(time).all() or len(np.unique(time)) < 2:
         raise ValueError(
@@ -196,7 +263,7 @@ def _checked_time(time: Array) -> np.ndarray:
     return time
 
 
-def _table(what: str, values: Array, rows: int, size: int, gaps: bool = True) -> np.ndarray:
+def _table(what: str, values: ArrayLike, rows: int, size: int, gaps: bool = True) -> np.ndarray:
     table = np.asarray(values, float)
     table = table[:, None] if table.ndim == 1 else table
     if table.shape != (rows, size):

@@ -130,8 +130,10 @@ class Strapdown:
             last: tuple[Array, ...], sample: Timed
         ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
             quat, rate, time = last
-            new = (sample.valid & (sample.time > time))[:, None]
-            now, value = xp.where(new[:, 0], sample.time, time), xp.where(new, sample.value, rate)
+            # One that a filter's lag puts at or before the start still sets the rate.
+            new = (sample.valid & ((sample.time > time) | (time <= 0)))[:, None]
+            now = xp.where(new[:, 0], xp.maximum(sample.time, time), time)
+            value = xp.where(new, sample.value, rate)
             quat = rotations.turn(
                 xp, quat, ((rate + value) / 2 - state.gyro_bias) * (now - time)[:, None]
             )

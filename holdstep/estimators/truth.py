@@ -10,6 +10,8 @@ from holdstep.estimators.base import Estimator
 class Truth(Estimator):
     """A marker: the tick hands the true state to the task, and never calls this."""
 
+    is_truth = True
+
     def init(self, *_: Any) -> NoReturn:
         raise ValueError(
             "The 'truth' estimator exists only inside a holdstep simulation. Choose another."

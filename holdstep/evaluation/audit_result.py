@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from holdstep.evaluation.report import Report, bootstrap
@@ -19,6 +19,8 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
+    """Print it for its table. `margins` has the delay margins, and `cells` every report."""
+
     policy: str
     env: str
     seed: int
@@ -26,6 +28,7 @@ class Audit:
     cells: tuple[Cell, ...]  # by estimator, then noise, then delay
     effects: tuple[tuple[str, Report], ...]  # each effect alone, after the estimator with none
     effects_at: tuple[str, float, float] = ("", 0.0, 0.0)  # estimator, delay and noise
+    omitted: dict[str, str] = field(default_factory=dict)  # estimators left out, and why
 
     def kept(self, report: Report) -> float:
         """The share of the exact-state score. A negative return loses relative to its size."""
@@ -128,6 +131,7 @@ class Audit:
                 for name, report in self.effects
             ],
             "costliest_effect": self.costliest,
+            "omitted": self.omitted,
         }
 
     def __str__(self) -> str:
@@ -155,6 +159,7 @@ class Audit:
                 *lines,
                 "",
                 self.verdict,
+                *(f"Left out {name}: {reason}." for name, reason in self.omitted.items()),
             ]
         )
 

@@ -1,94 +1,97 @@
 """`export`: the policy as ONNX, with the env setup that `Runtime` needs."""
 
+import contextlib
+import dataclasses
+import importlib.metadata
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import gymnasium as gym
 import onnx
-from onnx import helper, numpy_helper
 
+import holdstep
+from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.envs.session import Session
-from holdstep.estimators.truth import Truth
-from holdstep.evaluation.evaluating import check_sizes, setup_for
-from holdstep.evaluation.policies import NetworkPolicy, load_policy
+from holdstep.evaluation.adapters import Adapter, Rescaled
+from holdstep.evaluation.factories import FactorySetup
+from holdstep.evaluation.loading import PolicySource, load_policy
+from holdstep.evaluation.matching import match, setup_for
+from holdstep.evaluation.policies import NetworkPolicy, OnnxFilePolicy, Policy
+from holdstep.evaluation.sb3_statistics import Normalizer
+from holdstep.exporting.graphs import to_onnx
 from holdstep.storage.files import write_atomically
-from holdstep.storage.network import Network
-from holdstep.storage.runs import write_manifest
+from holdstep.storage.manifests import write_manifest
 
-OPSET, IR_VERSION = 17, 8
+ROBOT_PACKAGES = ("numpy", "mujoco", "gymnasium", "onnxruntime")
 
 
 def export(
-    policy: Any,
+    policy: PolicySource,
     out: str | os.PathLike[str],
     env: str | None = None,
-    normalizer: str | os.PathLike[str] | None = None,
+    normalizer: Normalizer = None,
+    rescale_actions: bool = False,
     **env_keywords: Any,
 ) -> Path:
-    """Write policy.onnx and export.json into the new folder `out`.
+    """Write the policy and its loop into the new folder `out`, for `Runtime`. Returns the folder.
 
-    `policy` is a run folder or an SB3 model. The keywords set the robot's sensors and estimator.
+    `policy` is a run folder, an export, an ONNX file, or an SB3 model or zip with a plain
+    perceptron. The keywords set the robot's sensors and estimator. The rest is as for `evaluate`.
     """
-    policy, out = load_policy(policy, normalizer), Path(out)
-    if not isinstance(policy, NetworkPolicy):
-        raise ValueError(
-            f"{policy.name} cannot be exported. Give a run folder, or an SB3 MlpPolicy with tanh "
-            "or ReLU."
-        )
-    setup = setup_for(policy, env, env_keywords)
-    session = Session(setup.config().replace(backend="cpu"), 1)
-    check_sizes(policy, setup.env_id, session.spaces())
-    if isinstance(session.blueprint.estimator, Truth):
-        raise ValueError(
-            "A robot has no 'truth' estimator. Give --sensors and --estimator for the export."
-        )
-    graph = to_onnx(policy.network).SerializeToString()
+    out = Path(out)
+    loaded = load_policy(policy, normalizer, None, rescale_actions)
+    setup = setup_for(loaded.policy, env, env_keywords)
+    if isinstance(setup, FactorySetup) or setup.is_foreign:
+        raise ValueError("An export needs a holdstep env's id, whose task builds the observation.")
+    setup = dataclasses.replace(setup, keywords=_without(setup.keywords, "backend", "render_mode"))
+    with contextlib.closing(Session(setup.config().replace(backend="cpu"), 1)) as session:
+        if session.blueprint.estimator.is_truth:
+            raise ValueError(
+                "A robot has no 'truth' estimator. Give --sensors and --estimator for the export."
+            )
+        spaces = session.spaces()
+        graph = _graph(match(loaded, setup, spaces), spaces[1]).SerializeToString()
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "policy.onnx").write_bytes(graph)
+        actor = OnnxPolicy(Path(scratch, "policy.onnx"), session.tick.perception.layout)
+    requires = [f"{name}=={importlib.metadata.version(name)}" for name in ROBOT_PACKAGES]
     write_manifest(
         out / "export.json",
         setup,
         "Choose another --out.",
+        actor.from_a_reset,
         control_hz=1 / session.blueprint.clock.dt,
+        requires=[*requires, f"holdstep>={holdstep.__version__}"],
     )
     write_atomically(out / "policy.onnx", graph)
+    lines = [
+        "# pip install -r requirements.txt, and then holdstep itself with --no-deps",
+        *requires,
+    ]
+    write_atomically(out / "requirements.txt", "\n".join(lines) + "\n")
     return out
 
 
-def to_onnx(network: Network) -> onnx.ModelProto:
-    """From "obs" (batch, size) to "action", in float32, with normalisation and bounds inside."""
-    nodes, constants, last = list[Any](), list[Any](), "obs"
+def _without(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name not in names}
 
-    def apply(operation: str, *values: Any) -> None:
-        nonlocal last
-        names = [f"constant{len(constants) + k}" for k in range(len(values))]
-        constants.extend(
-            numpy_helper.from_array(np.asarray(v, np.float32), name)
-            for v, name in zip(values, names, strict=True)
+
+def _graph(policy: Policy, actions: gym.spaces.Box) -> onnx.ModelProto:
+    if isinstance(policy, Rescaled) and isinstance(policy.policy, NetworkPolicy):
+        bounds = actions.low.astype(float), actions.high.astype(float)
+        return to_onnx(policy.policy.network.stretched(*bounds))
+    if isinstance(policy, NetworkPolicy):
+        return to_onnx(policy.network)
+    if isinstance(policy, OnnxFilePolicy):
+        return onnx.load(policy.path)  # with any weights that lie in files of their own
+    if isinstance(policy, Adapter):
+        raise ValueError(
+            f"{policy.name} cannot be exported behind a stack of frames or a rescaling. Put those "
+            "into the task, as its memory and its to_ctrl."
         )
-        nodes.append(helper.make_node(operation, [last, *names], [last := f"value{len(nodes)}"]))
-
-    apply("Sub", network.mean)
-    apply("Div", network.std)
-    apply("Clip", -network.clip, network.clip)
-    for k, (weights, bias) in enumerate(network.layers):
-        if k:
-            apply(network.activation.capitalize())
-        apply("Gemm", weights, bias)
-    if network.squashed:
-        apply("Tanh")
-        apply("Mul", (network.high - network.low) / 2)
-        apply("Add", (network.high + network.low) / 2)
-    apply("Max", network.low)
-    apply("Min", network.high)
-    nodes[-1].output[0] = "action"
-    ports = (
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size])]
-        for name, size in zip(("obs", "action"), network.sizes, strict=True)
-    )
-    graph = helper.make_graph(nodes, "policy", *ports, initializer=constants)
-    return helper.make_model(
-        graph,
-        producer_name="holdstep",
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+    raise ValueError(
+        f"{policy.name} cannot be exported as it is. Give a run folder, or an SB3 MlpPolicy with "
+        "tanh or ReLU. Save any other as ONNX, and export that file."
     )

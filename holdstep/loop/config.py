@@ -12,12 +12,15 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from holdstep import checks
-from holdstep.checks import Range
+from holdstep.checks import Range, is_file
 from holdstep.estimators.base import Estimator
-from holdstep.estimators.registry import get_estimator
-from holdstep.physics.backends import BACKENDS
+from holdstep.loop.plain import as_estimator, decode
+from holdstep.physics.keyframes import Keyframe
+from holdstep.physics.model import ModelSource
+from holdstep.physics.refusals import BACKENDS
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile, profile_of
 from holdstep.tasks.base import Task, load_task
@@ -25,6 +28,7 @@ from holdstep.tasks.base import Task, load_task
 RENDER_MODES = ["human", "rgb_array"]
 LONGEST_HISTORY = 256
 EVERY = "*"
+ENDLESS = -1  # as max_episode_steps, which is Gymnasium's way to ask for no limit
 MODEL_KEYWORDS = ("model", "xml_file")
 
 
@@ -34,11 +38,14 @@ class Config:
 
     task: type[Task]
     task_keywords: dict[str, Any] = field(default_factory=dict)
+    model: ModelSource | None = None
+    keyframe: Keyframe = None
     control_hz: float | None = None
     physics_hz: float | None = None
     substeps: int | None = None
     integrator: str | None = None
     episode_seconds: float | None = None
+    max_episode_steps: int | None = None
     sensors: str | Profile | None = None
     sensor_delay: float | Range = 0.0
     sensor_noise: dict[str, float] = field(default_factory=dict)
@@ -47,6 +54,7 @@ class Config:
     action_dropout: float = 0.0
     estimator: Estimator | None = None
     randomize: dict[str, Any] | None = None
+    curriculum: dict[str, ArrayLike] | None = None
     history: int = 0
     qderiv: bool = False
     backend: str = "cpu"
@@ -57,12 +65,15 @@ class Config:
     camera_id: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("control_hz", "physics_hz", "episode_seconds"):
-            if getattr(self, name) is not None and (name, getattr(self, name)) != (
-                "episode_seconds",
-                math.inf,
-            ):
+        for name in ("control_hz", "physics_hz"):
+            if getattr(self, name) is not None:
                 checks.positive(name, getattr(self, name))
+        if self.episode_seconds not in (None, math.inf):
+            checks.positive("episode_seconds", self.episode_seconds)
+        if self.max_episode_steps not in (None, ENDLESS):
+            checks.count("max_episode_steps", self.max_episode_steps)
+        if not isinstance(self.curriculum, dict | None):
+            raise ValueError(f"curriculum must be a dict of values, not {self.curriculum!r}.")
         if self.substeps is not None:
             checks.count("substeps", self.substeps)
         if self.render_mode is not None:
@@ -78,7 +89,7 @@ class Config:
             "sensor_delay": checks.number_or_span("sensor_delay", self.sensor_delay),
             "sensor_noise": as_noise(self.sensor_noise),
             "action_delay": self.link.delay,
-            "estimator": None if self.estimator is None else get_estimator(self.estimator),
+            "estimator": None if self.estimator is None else as_estimator(self.estimator),
         }
         for name, value in clean.items():
             object.__setattr__(self, name, value)
@@ -88,15 +99,19 @@ class Config:
         """Sort a user's keywords into the common ones and the task's own."""
         task = load_task(task)
         own = inspect.signature(task).parameters
-        for name in keywords:
-            if checks.choose("keyword", name, [*COMMON_KEYWORDS, *own]) in own:
-                _check_kind(name, keywords[name], own[name].default)
+        keywords = {name: decode(value) for name, value in keywords.items()}
+        for name, value in keywords.items():
+            checks.keyword(task.__name__, name, [*COMMON_KEYWORDS, *own])
+            if name in own:
+                _check_kind(name, value, own[name].default)
         for name in MODEL_KEYWORDS:  # so that no later edit or change of folder reaches it
-            path = keywords.get(name)
-            if isinstance(path, mujoco.MjModel):
-                keywords[name] = copy.copy(path)
-            elif isinstance(path, str | os.PathLike) and Path(path).expanduser().is_file():
-                keywords[name] = str(Path(path).expanduser().resolve())
+            source = keywords.get(name)
+            if isinstance(source, mujoco.MjModel):
+                keywords[name] = copy.copy(source)
+            elif isinstance(source, mujoco.MjSpec):
+                keywords[name] = source.copy()
+            elif isinstance(source, str | os.PathLike) and is_file(source):
+                keywords[name] = str(Path(source).expanduser().resolve())
         common = {name: value for name, value in keywords.items() if name in COMMON_KEYWORDS}
         # A task may take a common keyword too, as Custom does to set its default rate.
         return cls(task, {name: value for name, value in keywords.items() if name in own}, **common)
@@ -121,12 +136,18 @@ def as_profile(sensors: Any) -> str | Profile | None:
 def _check_kind(name: str, value: Any, default: Any) -> None:
     """Hold a task's keyword to the kind of its default: a flag, a number or a range."""
     if isinstance(default, bool):
-        fits, kind = isinstance(value, bool | np.bool_) or value in (0, 1), "True or False"
+        fits = isinstance(value, bool | np.bool_) or value in (0, 1)
+        kind = "True or False"
     elif isinstance(default, float):
-        fits, kind = isinstance(value, numbers.Real) and not math.isnan(value), "a number"
+        fits = isinstance(value, numbers.Real) and not math.isnan(value)
+        kind = "a number"
     elif isinstance(default, tuple) and default and isinstance(default[0], float):
         fits = np.shape(value) == np.shape(default) and np.asarray(value).dtype.kind in "if"
+        fits = fits and not np.isnan(value).any()
         kind = f"{len(default)} numbers"
+        if name.endswith("_range") and len(default) == 2:
+            fits = fits and value[0] <= value[1]
+            kind = "2 numbers, low and then high"
     else:
         return
     if not fits:

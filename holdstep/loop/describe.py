@@ -8,14 +8,18 @@ import numpy as np
 
 from holdstep.estimators.registry import estimator_name
 from holdstep.loop.blueprint import Blueprint
+from holdstep.loop.perception import Known
 from holdstep.loop.tick import Tick
+from holdstep.physics.keyframes import describe_start
 from holdstep.physics.manifold import BALL, FREE, SLIDE, joint_name
-from holdstep.physics.model import integrator_name
+from holdstep.physics.model import actuator_of_ctrl, integrator_name
 from holdstep.signals.channel import Channel
 from holdstep.signals.profile import changed_fields
-from holdstep.tasks.base import Entry, View
+from holdstep.tasks.base import Entry
+from holdstep.tasks.view import View
 
-_SENSOR_UNITS = {
+ON_JOINT = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
+SENSOR_UNITS = {
     "gyro": ("rad/s", "site"), "accelerometer": ("m/s²", "site"), "velocimeter": ("m/s", "site"),
     "force": ("N", "site"), "torque": ("N m", "site"), "touch": ("N", "site"),
     "magnetometer": ("T", "site"), "rangefinder": ("m", "site"), "tendonpos": ("m", "tendon"),
@@ -61,31 +65,53 @@ def state_names(model: mujoco.MjModel) -> list[str]:
     return [entry.name for entry in state_entries(model, "tangent")]
 
 
-def _ctrl_unit(model: mujoco.MjModel, i: int) -> str:
-    joint = model.actuator_trntype[i] == int(mujoco.mjtTrn.mjTRN_JOINT)
-    turns = joint and model.jnt_type[model.actuator_trnid[i, 0]] != SLIDE
+def ctrl_meaning(model: mujoco.MjModel, i: int) -> tuple[str | None, float]:
+    """The unit of what actuator i is told, and how much of that one unit of ctrl stands for."""
+    plain = model.actuator_gaintype[i] == int(mujoco.mjtGain.mjGAIN_FIXED)
+    integrates = model.actuator_dyntype[i] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
+    gear = model.actuator_gear[i, np.flatnonzero(model.actuator_gear[i])]
+    gain = model.actuator_gainprm[i, 0]
+    if not plain or integrates or model.actuator_plugin[i] >= 0 or len(gear) != 1 or not gain:
+        return None, 1.0
+    turns = model.actuator_gear[i, 3:].any()
+    if model.actuator_trntype[i] in ON_JOINT:
+        turns = model.jnt_type[model.actuator_trnid[i, 0]] != SLIDE
     _, stiffness, damping = model.actuator_biasprm[i, :3]
-    if stiffness or damping or model.actuator_plugin[i] >= 0:
-        return (
-            f"{'rad' if turns else 'm'}{'/s' * bool(damping and not stiffness)} (a servo's target)"
-        )
-    scale = abs(model.actuator_gear[i, 0] * model.actuator_gainprm[i, 0]) if joint else 1
-    return f"{f'{scale:g} ' * bool(scale != 1)}{'N m' if turns else 'N'}"
+    if not (stiffness or damping):
+        return "N m" if turns else "N", gear[0] * gain
+    unit = ("rad" if turns else "m") + "/s" * (not stiffness)
+    return unit, -gain / (stiffness or damping) / gear[0]
+
+
+def _ctrl_unit(model: mujoco.MjModel, i: int) -> str:
+    unit, amount = ctrl_meaning(model, i)
+    if unit is None:
+        return "the actuator's own"
+    scale = f"{amount:g} " * (not np.isclose(amount, 1))
+    return scale + unit + " (a servo's target)" * (not unit.startswith("N"))
 
 
 def observation_entries(tick: Tick) -> list[Entry]:
     """Entries that copy the state or the action are found by trial. The task names the others."""
-    task, model, rng = tick.task, tick.blueprint.model, np.random.default_rng(0)
-    state, action = (
-        rng.uniform(0.1, 0.9, (1, tick.engine.space.size)),
-        rng.uniform(0.1, 0.9, (1, len(task.action_bounds()[0]))),
-    )
+    task = tick.task
+    model = tick.blueprint.model
     data = mujoco.MjData(model)
-    derived = {name: rng.uniform(0.1, 0.9, (1, *getattr(data, name).shape)) for name in task.needs}
-    goal = rng.uniform(0.1, 0.9, (1, tick.perception.goal_size))
-    frame = task.observe(View(np, tick.clock.dt, *tick.setup.split(state), derived), goal, action)[
-        0
-    ]
+
+    def drawn(*shape: int) -> np.ndarray:
+        return rng.uniform(0.1, 0.9, (1, *shape))
+
+    rng = np.random.default_rng(0)
+    state = drawn(tick.engine.space.size)
+    action = drawn(len(task.action_bounds()[0]))
+    curriculum = {name: value[None] for name, value in tick.blueprint.curriculum.items()}
+    known = Known(drawn(), drawn(tick.perception.goal_size), action, curriculum)
+    fields = tick.setup.split(state)._asdict()
+    fields |= {name: drawn(*getattr(data, name).shape) for name in task.needs}
+    readings = {name: drawn(c.space.size) for name, c in tick.perception.channels_read.items()}
+    view = View(
+        np, tick.clock.dt, time=known.time, curriculum=curriculum, readings=readings, **fields
+    )
+    frame = tick.perception.look(view, known)[1][0]
     actions = [Entry(f"last action {k}") for k in range(action.size)]
     copies = dict(zip([*state[0], *action[0]], state_entries(model) + actions, strict=True))
     labels, entries, k = iter(task.labels()), [], 0
@@ -103,7 +129,7 @@ def observation_entries(tick: Tick) -> list[Entry]:
 
 
 def _sensor_row(model: mujoco.MjModel, channel: Channel) -> list[str]:
-    units, frames = _SENSOR_UNITS.get(channel.kind, ("SI", "see MuJoCo's manual"))
+    units, frames = SENSOR_UNITS.get(channel.kind, ("SI", "see MuJoCo's manual"))
     if channel.reads_state:
         state = state_entries(model)
         entries = [state[column] for column in channel.columns]
@@ -139,8 +165,8 @@ def describe(tick: Tick) -> str:
     ends = np.stack(tick.task.action_bounds())
     actions = [["ctrl", "actuator", "action range", "ctrl range", "unit of ctrl"]]
     names = _actuator_names(model)
-    owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
-    for k, (i, ctrl) in enumerate(zip(owners, tick.task.to_ctrl(ends).T, strict=True)):
+    owners = actuator_of_ctrl(model)
+    for k, (i, ctrl) in enumerate(zip(owners, tick.hooks("to_ctrl", ends).T, strict=True)):
         own = (
             "{:g} to {:g}".format(*ends[:, k])
             if ends.shape[1] == model.nu
@@ -167,6 +193,16 @@ def describe(tick: Tick) -> str:
         f"{blueprint.horizon * clock.dt:g} s",
         f"nq {model.nq}, nv {model.nv}, nu {model.nu}, na {model.na}",
     ]
+    if model.nkey:
+        summary.append(describe_start(model, tick.task.keyframe))
+    if tick.perception.layout.is_dict:
+        parts = ", ".join(f"{k} {shape}" for k, shape in tick.perception.layout.shapes.items())
+        summary.append(f"The observation is a Dict, listed below in this flat order: {parts}.")
+    if terms := blueprint.signature.terms:
+        summary.append(f"The reward is the sum of: {', '.join(terms)}.")
+    if blueprint.curriculum:
+        values = ", ".join(f"{name}={value}" for name, value in blueprint.curriculum.items())
+        summary.append(f"The curriculum starts at: {values}.")
     if tick.perception.needs:
         summary.append(
             f"The observation's {', '.join(tick.perception.needs)}: the nominal model's "

@@ -2,8 +2,6 @@
 
 import psutil
 
-from holdstep.estimators.ekf import Ekf
-from holdstep.estimators.predictor import Predictor
 from holdstep.loop.tick import Tick
 
 _COPIES = 4  # the old state, the new one, the pools' rows and what is handed out
@@ -27,12 +25,7 @@ def bytes_per_env(tick: Tick) -> int:
         sensor = channel.sensor
         packets = (sensor.longest_delay + clock.dt) * max(sensor.rate_hz or 0, 1 / clock.dt)
         numbers += int(packets * (channel.space.size + 2))
-    if isinstance(estimator, Predictor):
-        lag, stages = estimator.window(tick.setup)
-        probes = engine.space.dim if isinstance(estimator, Ekf) else 0
-        numbers += (
-            (lag + stages * clock.substeps) * model.nu + (1 + probes) * physics + stages * probes**2
-        )
+    numbers += estimator.footprint(tick.setup, physics)
     return _COPIES * (8 if blueprint.backend == "cpu" else 4) * numbers
 
 

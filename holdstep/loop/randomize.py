@@ -1,14 +1,17 @@
 """Each env's own model, drawn from the nominal one at every reset, and pushes."""
 
 import math
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from holdstep import checks
+from holdstep.loop.factors import FACTORS
 from holdstep.physics.arrays import Array
 from holdstep.physics.engine import Fields
+from holdstep.physics.model import body_id
 from holdstep.signals.clock import Clock
 from holdstep.signals.random import Purpose, Rng
 from holdstep.tasks.base import Task
@@ -39,52 +42,60 @@ class Randomizer:
             checks.positive(
                 "randomize['mass'], a factor on each body's mass,", self.ranges["mass"][0]
             )
-        self.main_body = self.model.body(task.main_body or self.model.dof_bodyid[0]).id
-        self.payload_body = self.model.body(task.payload_body or self.main_body).id
-        if "payload" in self.ranges and not self.model.body_mass[self.payload_body]:
-            raise ValueError(
-                "A payload goes at its body's centre of mass, and that body has no mass. Set "
-                "another payload_body."
-            )
-        self._scaled_prm = _force_parameters(self.model) if "gains" in self.ranges else None
+        self.main_body = _driven_base(self.model)
+        if task.main_body is not None:
+            self.main_body = body_id(self.model, "main_body", task.main_body)
+        self.payload_body = self.main_body
+        if task.payload_body is not None:
+            self.payload_body = body_id(self.model, "payload_body", task.payload_body)
+        self._factors = {kind: FACTORS[kind](self.model) for kind in self.ranges if kind in FACTORS}
+        for kind in self.ranges:
+            if reason := self._futility(kind):
+                raise ValueError(f"randomize[{kind!r}] has nothing to act on: {reason}.")
 
-    def _draw(self, xp: Any, keys: Array, kind: str, size: int) -> Array:
+    def _futility(self, kind: str) -> str | None:
+        model = self.model
+        if kind in self._factors and not self._factors[kind].acts:
+            return self._factors[kind].lack
+        if kind == "pushes" and not _mobility(model, self.main_body)[:2].any():
+            return "the main body's centre of mass cannot move sideways. Name another main_body"
+        if kind == "payload" and not model.body_mass[self.payload_body]:
+            return "its body has no mass, and so no centre of mass. Name another payload_body"
+        if kind == "payload" and not _mobility(model, self.payload_body).any():
+            return "its body's centre of mass cannot move. Name another payload_body"
+        return None
+
+    def _draw(self, xp: ModuleType, keys: Array, kind: str, size: int) -> Array:
         stream = Purpose.MODEL + KINDS.index(kind)
         return Rng(xp, keys, stream).uniform(*self.ranges[kind], size)
 
-    def fields(self, xp: Any, keys: Array) -> Fields:
+    def fields(self, xp: ModuleType, keys: Array) -> Fields:
         """The model fields that differ from the nominal ones, for each env."""
-        m, ranges, fields = self.model, self.ranges, Fields()
-        if "mass" in ranges or "payload" in ranges:
-            scale = (
-                self._draw(xp, keys, "mass", m.nbody)
-                if "mass" in ranges
-                else xp.ones((len(keys), 1))
-            )
-            mass = m.body_mass * scale
-            if "payload" in ranges:  # a point mass at the body's centre of mass
-                mass = mass + self._draw(xp, keys, "payload", 1) * (
-                    np.arange(m.nbody) == self.payload_body
-                )
-            fields |= {"body_mass": mass, "body_inertia": m.body_inertia * scale[..., None]}
-        if "friction" in ranges:
-            # One factor for all geoms, since a contact takes the larger friction of its two.
-            scale = self._draw(xp, keys, "friction", 1 + m.nv)
-            fields["geom_friction"] = m.geom_friction * scale[:, :1, None]
-            fields["pair_friction"] = m.pair_friction * scale[:, :1, None]
-            fields["dof_frictionloss"] = m.dof_frictionloss * scale[:, 1:]
-        if "damping" in ranges:
-            scale = self._draw(xp, keys, "damping", m.nv + m.ntendon)
-            fields["dof_damping"] = m.dof_damping * scale[:, : m.nv]
-            fields["tendon_damping"] = m.tendon_damping * scale[:, m.nv :]
-        if self._scaled_prm is not None:
-            scale = xp.where(self._scaled_prm, self._draw(xp, keys, "gains", m.nu)[..., None], 1)
-            fields |= {
-                name: getattr(m, name) * scale for name in ("actuator_gainprm", "actuator_biasprm")
-            }
-        return {name: values for name, values in fields.items() if values.size}
+        fields = self._masses(xp, keys) if self.ranges.keys() & {"mass", "payload"} else {}
+        for kind, factors in self._factors.items():
+            draws = self._draw(xp, keys, kind, factors.draws)
+            for name, draw, power in factors.fields:
+                nominal = fields.get(name, getattr(self.model, name))
+                factor = draws[:, draw].reshape(len(keys), len(draw), *[1] * (power.ndim - 1))
+                fields[name] = nominal * (factor if (power == 1).all() else factor**power)
+        return fields
 
-    def pushes(self, xp: Any, keys: Array) -> Pushes | None:
+    def _masses(self, xp: ModuleType, keys: Array) -> Fields:
+        model = self.model
+        scale = xp.ones((len(keys), 1))
+        if "mass" in self.ranges:
+            scale = self._draw(xp, keys, "mass", model.nbody)
+        mass = model.body_mass * scale
+        if "payload" in self.ranges:  # a point mass at the body's centre of mass
+            carries = np.arange(model.nbody) == self.payload_body
+            mass = mass + self._draw(xp, keys, "payload", 1) * carries
+        fields = {"body_mass": mass, "body_inertia": model.body_inertia * scale[..., None]}
+        if model.body_gravcomp.any():  # what compensates gravity knows the nominal mass only
+            held = model.body_gravcomp * model.body_mass
+            fields["body_gravcomp"] = held / xp.maximum(mass, mujoco.mjMINVAL)
+        return fields
+
+    def pushes(self, xp: ModuleType, keys: Array) -> Pushes | None:
         if "pushes" not in self.ranges:
             return None
         rng = Rng(xp, keys, Purpose.PUSHES)
@@ -94,7 +105,7 @@ class Randomizer:
             rng.uniform(0, 2 * math.pi),
         )
 
-    def push_force(self, xp: Any, pushes: Pushes, ticks: Array) -> Array:
+    def push_force(self, xp: ModuleType, pushes: Pushes, ticks: Array) -> Array:
         """The mean horizontal force (n, 2) over the tick that follows tick `ticks`."""
         dt = self.clock.dt
 
@@ -109,15 +120,29 @@ class Randomizer:
         return xp.stack([force * xp.cos(heading), force * xp.sin(heading)], axis=1)
 
 
-def _force_parameters(model: mujoco.MjModel) -> np.ndarray:
-    """(nu, 10): the gain and bias parameters that scale each actuator's force."""
-    muscle = int(mujoco.mjtGain.mjGAIN_MUSCLE)
-    if (model.actuator_plugin >= 0).any() or (model.actuator_gaintype > muscle).any():
-        raise ValueError(
-            "randomize['gains'] scales motors, servos and muscles, and this model has another "
-            "kind of actuator."
-        )
-    columns = np.arange(model.actuator_gainprm.shape[1])
-    return np.where(
-        (model.actuator_gaintype == muscle)[:, None], np.isin(columns, (2, 3)), columns < 3
-    )
+def _driven_base(model: mujoco.MjModel) -> int:
+    """The first jointed body of the tree that most actuators drive, or a mocap body does."""
+    data = mujoco.MjData(model)
+    mujoco.mj_fwdPosition(model, data)
+    driven = np.zeros(model.nv, bool)
+    for start, length in zip(data.moment_rowadr, data.moment_rownnz, strict=True):
+        driven[data.moment_colind[start : start + length]] = True
+    votes = np.bincount(model.dof_treeid, driven)
+    ends = np.stack([model.eq_obj1id, model.eq_obj2id], axis=1)
+    for bodies in ends[model.eq_objtype == int(mujoco.mjtObj.mjOBJ_BODY)]:
+        if (model.body_mocapid[bodies] >= 0).any() and (
+            tree := model.body_treeid[bodies].max()
+        ) >= 0:
+            votes[tree] += 1
+    return int(model.dof_bodyid[model.tree_dofadr[votes.argmax()]])
+
+
+def _mobility(model: mujoco.MjModel, body: int) -> np.ndarray:
+    """Along which of the world's three axes a body's centre of mass can move, at a generic pose."""
+    data = mujoco.MjData(model)
+    mujoco.mj_integratePos(model, data.qpos, np.random.default_rng(0).normal(size=model.nv), 0.3)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    jacobian = np.zeros((3, model.nv))
+    mujoco.mj_jacBodyCom(model, data, jacobian, None, body)
+    return abs(jacobian).max(axis=1) > 1e-9

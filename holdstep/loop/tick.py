@@ -4,231 +4,261 @@ Every function here is pure and batch-first. On `cpu` the arrays are NumPy's, an
 backends the same code is traced into one compiled call.
 """
 
-from typing import NamedTuple
+import warnings
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from holdstep.estimators.base import Estimate
-from holdstep.estimators.direct import Direct
-from holdstep.estimators.truth import Truth
 from holdstep.loop.blueprint import Blueprint
-from holdstep.loop.perception import Perception, PerceptionState
-from holdstep.loop.randomize import Pushes
+from holdstep.loop.perception import Known, Perception
 from holdstep.loop.reset_cache import ResetCache
+from holdstep.loop.state import Controller, EnvState, Outcome, Outputs, Start
 from holdstep.physics.arrays import Array
-from holdstep.physics.engine import Fields
+from holdstep.physics.engine import Advance, Fields
 from holdstep.signals.channel import as_slice
-from holdstep.signals.commands import CommandPath, Commands
+from holdstep.signals.commands import CommandPath
 from holdstep.signals.random import Purpose, Rng, next_episode
 from holdstep.signals.sensing import Readings, Sensing, SensingState
-from holdstep.tasks.base import View
-
-
-class Start(NamedTuple):
-    """What a reset is told, as (n, ...) arrays. The task draws the rest."""
-
-    qpos: Array | None = None
-    qvel: Array | None = None
-    act: Array | None = None
-    goal: Array | None = None
-
-
-class Outputs(NamedTuple):
-    """What a state shows to the outside."""
-
-    obs: Array
-    true_obs: Array  # what ideal sensors would give, without the history
-    qpos: Array  # true, like qvel
-    qvel: Array
-    age: dict[str, Array]  # seconds, by sensor name
-    readings: dict[str, Array]  # each sensor's latest
-    success: Array | None
-    qderiv: Array | None
-
-
-class EnvState(NamedTuple):
-    keys: Array  # (n, 2): seed + i, and the episode
-    ticks: Array  # (n,) since the reset
-    done: Array  # (n,): whether the last tick ended the episode
-    sim: Array  # MuJoCo's integration state
-    params: Fields | None  # the randomised model
-    pushes: Pushes | None
-    derived: Fields
-    goal: Array
-    commands: Commands | None
-    sensed: SensingState | None
-    perceived: PerceptionState | None  # None where the observation is of the true state
-    outputs: Outputs
-
-
-class Outcome(NamedTuple):
-    reward: Array
-    terminated: Array
-    truncated: Array
-    diverged: Array
+from holdstep.tasks.view import View
 
 
 class Tick:
     def __init__(self, blueprint: Blueprint) -> None:
         blueprint.check_complete()
-        self.blueprint, self.task, self.clock = blueprint, blueprint.task, blueprint.clock
+        self.blueprint = blueprint
+        self.task = blueprint.task
+        self.hooks = blueprint.hooks
+        self.clock = blueprint.clock
         self.dynamics = blueprint.dynamics()
         self.setup = blueprint.setup(self.dynamics)
         # Its own engine, so that the estimator's never holds a randomised parameter.
         self.engine = self.dynamics.engine.variant(blueprint.model)
-        self.flow, self.xp = self.engine.flow, self.engine.xp
+        self.flow = self.engine.flow
+        self.xp = self.engine.xp
+        self.estimator = blueprint.estimator
         self.perception = Perception(blueprint, self.setup)
-        self.commands = CommandPath(
-            self.xp, self.clock, blueprint.link, blueprint.model.actuator_delay
-        )
+        self.commands = CommandPath(self.xp, self.clock, blueprint.link, blueprint.own_delay)
         channels = blueprint.channels
         ideal = all(c.sensor.is_ideal and c.reads_state for c in channels)
-        self.sensing = None if ideal else Sensing(self.flow, channels, self.clock)
-        self._exact = type(blueprint.estimator) is Truth or (ideal and self._direct_is_exact())
-        if not self._exact:
-            self.sensing = self.sensing or Sensing(self.flow, channels, self.clock)
+        self._exact = self.estimator.is_truth or (ideal and self._readings_are_exact())
+        self.sensing = None if ideal and self._exact else Sensing(self.flow, channels, self.clock)
         self._columns = {c.name: as_slice(c.columns) for c in channels}
         reads = self.sensing is not None and self.sensing.reads_sensordata
         self._needs = tuple(dict.fromkeys([*self.task.needs, *["sensordata"] * reads]))
-        self._dt, self._reset_cache = self.clock.dt, ResetCache(self.reset)
+        self._dt = self.clock.dt
+        self._horizon = blueprint.horizon
+        self.reset_cache = ResetCache(self.reset, self._draw if self.hooks.guarded else None)
 
-    def _direct_is_exact(self) -> bool:
-        """Whether `direct` on ideal sensors gives the true view, so that it need not run."""
-        blueprint, model = self.blueprint, self.blueprint.model
-        measured = {int(column) for channel in blueprint.channels for column in channel.columns}
-        if type(blueprint.estimator) is not Direct or len(measured) < model.nq + model.nv:
+    def _readings_are_exact(self) -> bool:
+        """Whether the estimator on ideal sensors gives the true view, so that it need not run."""
+        blueprint = self.blueprint
+        model = blueprint.model
+        measured = {int(column) for channel in self.setup.sensors for column in channel.columns}
+        if not self.estimator.passes_readings_on() or len(measured) < model.nq + model.nv:
             return False
         modelled = model.na or self.perception.needs
         return not modelled or not (blueprint.randomizer.ranges or self.commands.is_random)
 
-    def reset(self, keys: Array, start: Start | None = None) -> EnvState:
-        xp, task, engine, n = self.xp, self.task, self.engine, len(keys)
-        rng, randomizer = Rng(xp, keys, Purpose.START), self.blueprint.randomizer
-        qpos, qvel, goal = task.reset(rng)
-        drawn = Start(qpos, qvel, rng.constant(task.nominal_act), goal)
+    def close(self) -> None:
+        self.engine.close()
+        self.dynamics.close()
+
+    def _draw(self, keys: Array, curriculum: Fields) -> Start:
+        rng = Rng(self.xp, keys, Purpose.START, None, curriculum)
+        qpos, qvel, goal = self.hooks("reset", rng)
+        return Start(qpos, qvel, rng.constant(self.task.nominal_act), goal)
+
+    def reset(
+        self, keys: Array, start: Start | None = None, curriculum: Fields | None = None
+    ) -> EnvState:
+        """The first state of the episodes `keys`, by default with the first curriculum."""
+        xp = self.xp
+        n = len(keys)
+        if curriculum is None:
+            curriculum = {k: self.setup.rows(v, n) for k, v in self.blueprint.curriculum.items()}
+        drawn = self._draw(keys, curriculum)
         qpos, qvel, act, goal = (
-            drawn
-            if start is None
-            else (d if s is None else s for d, s in zip(drawn, start, strict=True))
+            own if given is None else given
+            for own, given in zip(drawn, start or Start(), strict=True)
         )
         if len(entries := self.perception.goal_entries):
+            assert qpos is not None
             if goal is not None:
                 qpos = self.flow.assign(qpos, (entries, goal))
             goal = qpos[:, entries]
-        goal = xp.zeros((n, 0)) if goal is None else goal
-        fields = randomizer.fields(xp, keys)
-        params = engine.parameters(fields) if fields else None
-        neutral, action = (
-            rng.constant(task.neutral_ctrl),
-            xp.zeros((n, len(self.perception.action_bounds[0]))),
-        )
-        sim = engine.start(xp.concatenate([qpos, qvel, act], axis=1), neutral)
-        derived = engine.derive(sim, self._needs, params)
-        sensed, packets, perceived, frame = None, None, None, None
-        if self.sensing is not None:
-            sensed, packets = self.sensing.init(
-                keys, sim[:, engine.state], derived.get("sensordata")
-            )
-            if not self._exact:
-                perceived, frame = self.perception.init(packets, goal, action)
-        outputs = self._see(
-            sim, params, self._view(sim, derived), goal, action, packets, frame, None
-        )
-        ticks, done = xp.zeros(n, np.int32), xp.zeros(n, bool)
-        commands = self.commands.init(neutral, keys)
+        goal = xp.zeros((n, 0)) if goal is None else xp.asarray(goal, float)
+        fields = self.blueprint.randomizer.fields(xp, keys)
+        params = self.engine.parameters(fields) if fields else None
+        neutral = self.setup.rows(self.setup.neutral, n)
+        sim = self.engine.start(xp.concatenate([qpos, qvel, act], axis=1), neutral)
+        derived = self.engine.derive(sim, self._needs, params)
+        ticks = xp.zeros(n, np.int32)
+        view = self._view(sim, derived, ticks, curriculum)
+        action = xp.zeros((n, len(self.perception.action_bounds[0])))
+        known = Known(view.time, goal, action, curriculum)
+        controller, packets, frames = self._start_controller(keys, sim, derived, view, known)
+        referee = None
+        if self.hooks.has_referee:
+            rng = Rng(xp, keys, Purpose.REFEREE, ticks, curriculum)
+            referee = self.hooks("init_referee", view, goal, rng)
+        view = view.replace(memory=controller.memory, referee=referee)
+        terms = dict.fromkeys(self.blueprint.signature.terms, xp.zeros(n))
+        obs = self.perception.with_history(frames[0], action, None)
         return EnvState(
-            keys,
-            ticks,
-            done,
-            sim,
-            params,
-            randomizer.pushes(xp, keys),
-            derived,
-            goal,
-            commands,
-            sensed,
-            perceived,
-            outputs,
+            keys=keys,
+            ticks=ticks,
+            done=xp.zeros(n, bool),
+            sim=sim,
+            params=params,
+            pushes=self.blueprint.randomizer.pushes(xp, keys),
+            derived=derived,
+            goal=goal,
+            action=action,
+            curriculum=curriculum,
+            referee=referee,
+            commands=self.commands.init(neutral, keys),
+            controller=controller,
+            outputs=self._outputs(sim, params, view, view, goal, packets, obs, frames[1], terms),
         )
 
     def advance(
         self, state: EnvState, action: Array, idle: Array | None = None
     ) -> tuple[EnvState, Outcome]:
         """One tick with no reset. Envs in `idle` are not simulated, and their results are void."""
-        xp, task, engine, sensing = self.xp, self.task, self.engine, self.sensing
-        keys, ticks, sim, goal = state.keys, state.ticks + 1, state.sim, state.goal
+        xp = self.xp
+        hooks = self.hooks
+        ticks = state.ticks + 1
         action = self.perception.clip(action)
-        ctrl = task.to_ctrl(action)
-        commands, acting = self.commands.update(state.commands, ctrl, keys, ticks)
+        ctrl = hooks.command(xp, action, state.controller.memory)
+        commands, acting = self.commands.update(state.commands, ctrl, state.keys, ticks)
+        run = self._simulate(state, acting, idle)
+        before = self._view(
+            state.sim,
+            state.derived,
+            state.ticks,
+            state.curriculum,
+            memory=state.controller.memory,
+            referee=state.referee,
+        )
+        after = self._view(run.sim, run.derived, ticks, state.curriculum)
+        referee, goal = self._judge(state, before, after, action, ticks)
+        known = Known(after.time, goal, action, state.curriculum)
+        controller, packets, frames = self._update_controller(state, run, after, known, ctrl, ticks)
+
+        after = after.replace(memory=controller.memory, referee=referee)
+        reward, terms = hooks.reward(before, after, action, state.goal, self.blueprint.reward_scale)
+        terminated = xp.asarray(hooks("terminated", after), bool)
+        truncated = ticks >= self._horizon
+        obs = self.perception.with_history(frames[0], action, state.outputs.obs)
+        moved = state._replace(
+            ticks=ticks,
+            done=terminated | truncated,
+            sim=run.sim,
+            derived=run.derived,
+            goal=goal,
+            action=xp.asarray(action, state.action.dtype),
+            referee=referee,
+            commands=commands,
+            controller=controller,
+            outputs=self._outputs(
+                run.sim, state.params, before, after, state.goal, packets, obs, frames[1], terms
+            ),
+        )
+        diverged = run.diverged | ~xp.isfinite(obs.sum(axis=1) + reward)
+        if self.flow.any(diverged):
+            if xp is np:
+                _warn_of_nan(reward, diverged & ~run.diverged & (True if idle is None else ~idle))
+            moved = self._end_where_sound(state, moved, diverged)
+            reward = xp.where(diverged, 0, reward)
+            terminated = terminated | diverged
+        return moved, Outcome(reward, terminated, truncated, diverged)
+
+    def _simulate(self, state: EnvState, acting: Array, idle: Array | None) -> Advance:
+        sim = state.sim
         if state.pushes is not None:
             randomizer = self.blueprint.randomizer
-            first = engine.xfrc.start + 6 * randomizer.main_body
-            sim = self.flow.assign(
-                sim, (slice(first, first + 2), randomizer.push_force(xp, state.pushes, state.ticks))
-            )
-        run = engine.advance(
+            first = self.engine.xfrc.start + 6 * randomizer.main_body
+            force = randomizer.push_force(self.xp, state.pushes, state.ticks)
+            sim = self.flow.assign(sim, (slice(first, first + 2), force))
+        return self.engine.advance(
             sim,
             acting,
             self.clock.substeps,
             state.params,
             skip=None if idle is None else idle * self.clock.substeps,
             needs=self._needs,
-            states=sensing is not None and sensing.traces_state,
-            sensordata=sensing is not None and sensing.traces_sensordata,
+            states=self.sensing is not None and self.sensing.traces_state,
+            sensordata=self.sensing is not None and self.sensing.traces_sensordata,
         )
 
-        sensed, packets, perceived, frame = None, None, None, None
-        if sensing is not None and state.sensed is not None:
-            states = run.sim[:, None, engine.state] if run.states is None else run.states
-            sensordata = None
-            if sensing.reads_sensordata:
-                sensordata = (
-                    run.derived["sensordata"][:, None]
-                    if run.sensordata is None
-                    else run.sensordata[:, 1:]
-                )
-            sensed, packets = sensing.update(state.sensed, keys, ticks, states, sensordata)
-            if state.perceived is not None:
-                perceived, frame = self.perception.update(
-                    state.perceived, packets, goal, action, ctrl
-                )
+    def _judge(
+        self, state: EnvState, before: View, after: View, action: Array, ticks: Array
+    ) -> tuple[Any, Array]:
+        """The referee's next memory, and the next goal."""
+        referee = state.referee
+        goal = state.goal
+        if self.hooks.has_referee:
+            rng = Rng(self.xp, state.keys, Purpose.REFEREE, ticks, state.curriculum)
+            tick = before, after, action, goal
+            referee = self.hooks.update("update_referee", referee, referee, *tick, rng)
+        if self.hooks.changes_goal:
+            rng = Rng(self.xp, state.keys, Purpose.GOAL, ticks, state.curriculum)
+            goal = self.hooks.update("next_goal", goal, after.replace(referee=referee), goal, rng)
+        return referee, goal
 
-        after = self._view(run.sim, run.derived)
-        outputs = self._see(
-            run.sim, state.params, after, goal, action, packets, frame, state.outputs.obs
+    def _start_controller(
+        self, keys: Array, sim: Array, derived: Fields, truth: View, known: Known
+    ) -> tuple[Controller, Readings | None, tuple[Array, Array]]:
+        """Also the packets, and the observation's frame as it is and as it truly would be."""
+        true_memory, true_frame = self.perception.look(self._as_read(truth, sim, derived), known)
+        if self.sensing is None:
+            return Controller(None, None, None, true_memory), None, (true_frame, true_frame)
+        state = sim[:, self.engine.state]
+        sensing, packets = self.sensing.init(keys, state, derived.get("sensordata"))
+        if self._exact:
+            return Controller(sensing, None, None, true_memory), packets, (true_frame, true_frame)
+        belief = self.estimator.init(self.setup, packets)
+        estimate = self.estimator.first(self.setup, belief, packets)
+        percept, frame = self.perception.init(estimate, packets, known)
+        return Controller(sensing, belief, percept, true_memory), packets, (frame, true_frame)
+
+    def _update_controller(
+        self, state: EnvState, run: Advance, truth: View, known: Known, ctrl: Array, ticks: Array
+    ) -> tuple[Controller, Readings | None, tuple[Array, Array]]:
+        last = state.controller
+        truth = self._as_read(truth, run.sim, run.derived)
+        true_memory, true_frame = self.perception.look(truth, known, last.true_memory)
+        if self.sensing is None or last.sensing is None:
+            return Controller(None, None, None, true_memory), None, (true_frame, true_frame)
+        sensing, packets = self._sense(self.sensing, last.sensing, state.keys, ticks, run)
+        if last.percept is None:
+            return Controller(sensing, None, None, true_memory), packets, (true_frame, true_frame)
+        belief, estimate = self.estimator.update(self.setup, last.belief, packets, ctrl)
+        percept, frame = self.perception.update(last.percept, estimate, packets, known, ctrl)
+        return Controller(sensing, belief, percept, true_memory), packets, (frame, true_frame)
+
+    def _sense(
+        self, sensing: Sensing, last: SensingState, keys: Array, ticks: Array, run: Advance
+    ) -> tuple[SensingState, Readings]:
+        states = run.sim[:, None, self.engine.state] if run.states is None else run.states
+        sensordata = None
+        if run.sensordata is not None:
+            sensordata = run.sensordata[:, 1:]
+        elif sensing.reads_sensordata:
+            sensordata = run.derived["sensordata"][:, None]
+        return sensing.update(last, keys, ticks, states, sensordata)
+
+    def _end_where_sound(self, state: EnvState, moved: EnvState, diverged: Array) -> EnvState:
+        """An env that diverged ends where it last was sound, so that all its outputs are finite."""
+        last = state.outputs
+        failed = last._replace(
+            terms={name: 0 * term for name, term in last.terms.items()},
+            success=None if last.success is None else self.xp.zeros_like(last.success),
         )
-        reward = task.reward(self._view(sim, state.derived), after, action, goal)
-        if self.blueprint.reward_scale != 1 or reward.dtype.kind != "f":
-            reward = reward * self.blueprint.reward_scale
-        terminated, truncated = (
-            xp.asarray(task.terminated(after), bool),
-            ticks >= self.blueprint.horizon,
-        )
-        diverged = run.diverged | ~xp.isfinite(outputs.obs.sum(axis=1) + reward)
-        moved = EnvState(
-            keys,
-            ticks,
-            terminated | truncated,
-            run.sim,
-            state.params,
-            state.pushes,
-            run.derived,
-            goal,
-            commands,
-            sensed,
-            perceived,
-            outputs,
-        )
-        if self.flow.any(diverged):
-            # Such an env ends where it last was sound, so that all its outputs are finite.
-            failed = state.outputs._replace(
-                success=None if outputs.success is None else outputs.success & False
-            )
-            moved = self.flow.merge(diverged, state._replace(done=diverged, outputs=failed), moved)
-            moved = moved._replace(params=state.params)
-            reward, terminated = xp.where(diverged, 0, reward), terminated | diverged
-        return moved, Outcome(reward, terminated, truncated, diverged)
+        ended = self.flow.merge(diverged, state._replace(done=diverged, outputs=failed), moved)
+        return ended._replace(params=state.params)
 
     def restart(
         self, state: EnvState, mask: Array, keys: Array | None = None, start: Start | None = None
@@ -238,13 +268,15 @@ class Tick:
             return state
         keys = next_episode(state.keys) if keys is None else keys
         if self.xp is np and start is None:
-            return self.flow.merge(mask, self._reset_cache.covering(keys, mask), state)
-        return self.flow.masked(mask, lambda given: self.reset(*given), (keys, start), state)
+            fresh = self.reset_cache.covering(keys, state.curriculum, mask)
+            return self.flow.merge(mask, fresh, state)
+        given = keys, start, state.curriculum
+        return self.flow.masked(mask, lambda rows: self.reset(*rows), given, state)
 
     def step(
         self, state: EnvState, action: Array, mode: AutoresetMode
     ) -> tuple[EnvState, Outcome, Outputs]:
-        """One tick with autoreset. Also returns what was seen before any reset of this tick."""
+        """One tick with autoreset. Also returns the outputs before any reset of this tick."""
         if mode is AutoresetMode.NEXT_STEP and self.flow.any(state.done):
             moved, outcome = self.advance(state, action, idle=state.done)
             live = ~state.done
@@ -257,30 +289,66 @@ class Tick:
             return self.restart(moved, moved.done), outcome, moved.outputs
         return moved, outcome, moved.outputs
 
+    def moved_to(self, state: EnvState, sim: Array) -> EnvState:
+        """`state` with its physics put at `sim`. The sensors will see that as a jump."""
+        derived = self.engine.derive(sim, self._needs, state.params)
+        view = self._view(sim, derived, state.ticks, state.curriculum)
+        entries = self.perception.goal_entries
+        goal = view.qpos[:, entries] if len(entries) else state.goal
+        known = Known(view.time, goal, state.action, state.curriculum)
+        view = self._as_read(view, sim, derived).replace(memory=state.controller.true_memory)
+        frame = self.perception.observe(view, known)
+        outputs = state.outputs._replace(qpos=view.qpos, qvel=view.qvel, true_obs=frame)
+        if self._exact:
+            obs = self.flow.assign(outputs.obs, (slice(frame.shape[1]), frame))
+            outputs = outputs._replace(obs=obs)
+        return state._replace(sim=sim, derived=derived, goal=goal, outputs=outputs)
+
     def estimate(self, state: EnvState) -> Estimate:
         """The state that the observation was built from."""
-        if state.perceived is None:
+        if state.controller.percept is None:
             return self.setup.split(state.sim[:, self.engine.state])
-        return state.perceived.estimate
+        return state.controller.percept.estimate
 
-    def _view(self, sim: Array, derived: Fields) -> View:
+    def _view(
+        self, sim: Array, derived: Fields, ticks: Array, curriculum: Fields, **more: Any
+    ) -> View:
         engine = self.engine
         return View(
-            self.xp, self._dt, sim[:, engine.qpos], sim[:, engine.qvel], sim[:, engine.act], derived
+            self.xp,
+            self._dt,
+            time=ticks * self._dt,
+            qpos=sim[:, engine.qpos],
+            qvel=sim[:, engine.qvel],
+            act=sim[:, engine.act],
+            curriculum=curriculum,
+            **derived,
+            **more,
         )
 
-    def _see(
+    def _as_read(self, truth: View, sim: Array, derived: Fields) -> View:
+        """`truth` with the readings that flawless sensors would give."""
+        if not self.perception.channels_read:
+            return truth
+        state = sim[:, self.engine.state]
+        readings = {
+            name: (state if channel.reads_state else derived["sensordata"])[:, channel.columns]
+            for name, channel in self.perception.channels_read.items()
+        }
+        return truth.replace(readings=readings)
+
+    def _outputs(
         self,
         sim: Array,
         params: Fields | None,
-        view: View,
+        before: View,
+        after: View,
         goal: Array,
-        action: Array,
         packets: Readings | None,
-        frame: Array | None,
-        earlier: Array | None,
+        obs: Array,
+        true_obs: Array,
+        terms: Fields,
     ) -> Outputs:
-        true_obs = self.task.observe(view, goal, action)
         if packets is None:
             truth = sim[:, self.engine.state]
             age = dict.fromkeys(self._columns, self.xp.zeros(len(sim)))
@@ -288,32 +356,45 @@ class Tick:
         else:
             age = {name: got.latest_age for name, got in packets.items()}
             readings = {name: got.latest for name, got in packets.items()}
-        obs = self.perception.with_history(true_obs if frame is None else frame, action, earlier)
-        qderiv = self.engine.qderiv(sim, params) if self.blueprint.config.qderiv else None
         return Outputs(
-            obs,
-            true_obs,
-            view.qpos,
-            view.qvel,
-            age,
-            readings,
-            self.task.success(view, goal),
-            qderiv,
+            obs=obs,
+            true_obs=true_obs,
+            qpos=after.qpos,
+            qvel=after.qvel,
+            age=age,
+            readings=readings,
+            terms=terms,
+            extras=self.hooks("info", before, after),
+            success=self.hooks("success", after, goal),
+            qderiv=self.engine.qderiv(sim, params) if self.blueprint.config.qderiv else None,
         )
 
+    def info(self, outputs: Outputs, diverged: Array) -> dict[str, Any]:
+        """The `info` of every interface, with a leading env axis."""
+        info = {
+            "true_obs": self.perception.frame_layout.split(outputs.true_obs),
+            "qpos": outputs.qpos,
+            "qvel": outputs.qvel,
+            "age": outputs.age,
+            "readings": outputs.readings,
+            "diverged": diverged,
+            **outputs.extras,
+            **outputs.terms,
+        }
+        if outputs.success is not None:
+            info["is_success"] = outputs.success
+        if outputs.qderiv is not None:
+            info["qDeriv"] = outputs.qderiv
+        return info
 
-def info_of(outputs: Outputs, diverged: Array) -> dict[str, Array]:
-    """The `info` of every interface, with a leading env axis."""
-    info = {
-        "true_obs": outputs.true_obs,
-        "qpos": outputs.qpos,
-        "qvel": outputs.qvel,
-        "age": outputs.age,
-        "readings": outputs.readings,
-        "diverged": diverged,
-    }
-    if outputs.success is not None:
-        info["is_success"] = outputs.success
-    if outputs.qderiv is not None:
-        info["qDeriv"] = outputs.qderiv
-    return info
+
+def _warn_of_nan(reward: Array, blameless: Array) -> None:
+    """`blameless` marks the envs that ended though their physics was sound."""
+    if blameless.any():
+        what = "observation" if np.isfinite(reward[blameless]).all() else "reward"
+        warnings.warn(
+            f"The task's {what} is NaN or infinite at a sound state. Such an episode ends, with "
+            "info['diverged'].",
+            RuntimeWarning,
+            stacklevel=1,
+        )

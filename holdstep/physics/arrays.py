@@ -113,3 +113,8 @@ def _column(k: int, array: Array) -> Array:
 
 
 HOST = Flow()
+
+
+def as_numpy(array: np.ndarray) -> np.ndarray:
+    """A writable copy, with floats as float64 so that spaces are the same on every backend."""
+    return array.astype(np.float64 if array.dtype.kind == "f" else array.dtype)

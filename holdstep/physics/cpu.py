@@ -2,9 +2,10 @@
 
 import copy
 import functools
+import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import mujoco
 import numpy as np
@@ -12,13 +13,17 @@ from mujoco.batch import Batch
 
 from holdstep.physics.arrays import HOST, Array, times, tree_map
 from holdstep.physics.cpu_qderiv import QDeriv
-from holdstep.physics.engine import DERIVED, LARGEST, Advance, Engine, Fields
+from holdstep.physics.engine import DERIVED, LARGEST, Advance, Engine, Fields, set_integration_state
+from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import dense, disabled
 from holdstep.physics.pool import Pool
+from holdstep.physics.serial_batch import SleepStart, has_hidden_state
 
 _STATE = int(
     mujoco.mjtState.mjSTATE_QPOS | mujoco.mjtState.mjSTATE_QVEL | mujoco.mjtState.mjSTATE_ACT
 )
+_CTRL = int(mujoco.mjtState.mjSTATE_CTRL)
+_MOCAP = int(mujoco.mjtState.mjSTATE_MOCAP_POS | mujoco.mjtState.mjSTATE_MOCAP_QUAT)
 _FATAL = int(mujoco.mjtWarning.mjWARN_BADQPOS)  # this warning and the later ones mean divergence
 _STEP = 1e-6  # of centred differences
 _ROWS_AT_ONCE = 16_384  # bounds the memory of a Jacobian
@@ -28,18 +33,46 @@ class SolverWarning(RuntimeWarning):
     """MuJoCo raised a warning, named in the message, and the simulation carried on."""
 
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_turn(method: Method) -> Method:
+    """An engine's pools are shared scratch space, so threads take turns."""
+
+    @functools.wraps(method)
+    def locked(self: "CpuEngine", *arguments: Any, **keywords: Any) -> Any:
+        with self.lock:
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, locked)
+
+
 class CpuEngine(Engine):
     backend = "cpu"
     flow = HOST
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        super().__init__(model)
+    def __init__(self, model: mujoco.MjModel, keyframe: Keyframe = None) -> None:
+        super().__init__(model, keyframe)
+        self.lock = threading.RLock()
+        self._sleep = SleepStart(self.model) if has_hidden_state(model) else None
         # Separate pools, so that a plain step computes no sensor and copies out no field.
         self._stepper = Pool(disabled(self.model, "SENSOR"))
         self._sensing = Pool(self.model)
         self._viewer = Pool(self.model)
         self._stages = {**DERIVED, "sensordata": int(self.model.sensor_needstage.max(initial=1))}
 
+    @_in_turn
+    def close(self) -> None:
+        for pool in (self._stepper, self._sensing, self._viewer):
+            pool.close()
+        for name in ("_qderiv", "_balance"):
+            vars(self).pop(name, None)
+
+    def start(self, state: Array, ctrl: Array) -> Array:
+        sim = super().start(state, ctrl)
+        return sim if self._sleep is None else np.hstack([sim, self._sleep(sim[:, self.qpos])])
+
+    @_in_turn
     def advance(
         self,
         sim: Array,
@@ -56,12 +89,12 @@ class CpuEngine(Engine):
         n = len(sim)
         batch, ids = (self._sensing if sensordata else self._stepper).load(sim, params)
         if ctrl.ndim == 2:
-            batch.state[:n, self.ctrl] = ctrl
+            batch.state[:n, self.command_columns(ctrl)] = ctrl
         record: list[Any] = [_STATE] * states + ["sensordata"] * sensordata
         control = ctrl if ctrl.ndim == 3 else None
         if skip is None or not np.count_nonzero(skip):
             skip = None
-            traces = _run(batch, ids, substeps, control, record)
+            traces = self._run(batch, ids, substeps, control, record)
         else:
             traces = self._run_from(batch, skip, substeps, control, record)
         after, diverged = batch.state[:n], np.zeros(n, bool)
@@ -81,6 +114,20 @@ class CpuEngine(Engine):
                 readings = readings[np.arange(n)[:, None], first]
         return Advance(after, diverged, derived, traces.get(_STATE), readings)
 
+    def _run(
+        self,
+        batch: Batch,
+        ids: Array | None,
+        substeps: int,
+        control: Array | None,
+        record: list[Any],
+    ) -> dict[Any, Array]:
+        if not record and control is None:
+            batch.step(ids, substeps)
+            return {}
+        moves_mocap = control is not None and control.shape[-1] > self.model.nu
+        return batch.rollout(substeps, control, _CTRL | _MOCAP * moves_mocap, record, ids)
+
     def _run_from(
         self, batch: Batch, skip: Array, substeps: int, control: Array | None, record: list[Any]
     ) -> dict[Any, Array]:
@@ -94,7 +141,7 @@ class CpuEngine(Engine):
                 traces[_STATE][ids, :first] = batch.state[ids, None, self.state]
             if first < substeps:
                 rest = None if control is None else control[ids, first:]
-                for item, trace in _run(batch, ids, substeps - first, rest, record).items():
+                for item, trace in self._run(batch, ids, substeps - first, rest, record).items():
                     traces[item][ids, first:] = trace
         return traces
 
@@ -123,7 +170,7 @@ class CpuEngine(Engine):
                 if len(ids):
                     batch.warning[:] = 0
                     control = (ctrl[ids, k] if ctrl.ndim == 3 else ctrl[ids])[:, None]
-                    for item, trace in _run(batch, ids, 1, control, list(traces)).items():
+                    for item, trace in self._run(batch, ids, 1, control, list(traces)).items():
                         traces[item][ids, k] = trace[:, 0]
                     counts += batch.warning[:n, :, 1]
         # MuJoCo counts only the first of two equal warnings, so the counters must start at zero.
@@ -135,6 +182,7 @@ class CpuEngine(Engine):
             trace[diverged] = sim[diverged, None, self.state] if item == _STATE else 0
         return diverged
 
+    @_in_turn
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
         if not needs:
             return {}
@@ -147,6 +195,7 @@ class CpuEngine(Engine):
     def _qderiv(self) -> QDeriv:
         return QDeriv(self)
 
+    @_in_turn
     def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:
         _refuse_control_callback()
         return self._qderiv(sim, params, bias)
@@ -157,7 +206,7 @@ class CpuEngine(Engine):
             model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_INVDISCRETE)
         data, forces = mujoco.MjData(model), np.empty_like(qacc)
         for i, row in enumerate(sim):
-            mujoco.mj_setState(model, data, row, int(mujoco.mjtState.mjSTATE_INTEGRATION))
+            set_integration_state(model, data, row)
             if discrete:  # the implicit step's derivative depends on which actuators saturate
                 mujoco.mj_forward(model, data)
             data.qacc = qacc[i]
@@ -169,6 +218,7 @@ class CpuEngine(Engine):
     def _balance(self) -> Pool:
         return Pool(self.model)
 
+    @_in_turn
     def force_residual(self, sim: Array) -> Array:
         _refuse_control_callback()
         batch, ids = self._balance.load(sim, None)
@@ -193,15 +243,6 @@ class CpuEngine(Engine):
             outputs = outputs.reshape(-1, 2, width, outputs.shape[-1])
             blocks.append((outputs[:, 0] - outputs[:, 1]).swapaxes(1, 2) / (2 * _STEP))
         return np.concatenate(blocks)
-
-
-def _run(
-    batch: Batch, ids: Array | None, substeps: int, control: Array | None, record: list[Any]
-) -> dict[Any, Array]:
-    if record or control is not None:
-        return batch.rollout(substeps, control, record=record, ids=ids)
-    batch.step(ids, substeps)
-    return {}
 
 
 def _refuse_control_callback() -> None:

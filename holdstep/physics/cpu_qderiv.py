@@ -6,6 +6,8 @@ no closed form in MuJoCo (plugins, flexes and the others in `_is_opaque`), the w
 from centred differences.
 """
 
+import weakref
+
 import mujoco
 import numpy as np
 
@@ -23,7 +25,7 @@ class QDeriv:
     """Callable as `Engine.qderiv`."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.engine = weakref.proxy(engine)  # which owns this, and must be freed when dropped
         model = self.model = disabled(engine.model, "CONSTRAINT", "SENSOR", "AUTORESET")
         self.tendons, self.actuators = across_branches(model)
         self.opaque = _is_opaque(model, self.tendons, self.actuators)

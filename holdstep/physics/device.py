@@ -15,23 +15,39 @@ from holdstep.physics.arrays import Array
 from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.engine import LARGEST, Advance, Engine, Fields
 from holdstep.physics.inertia import MassConstants
+from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.manifold import BALL, FREE
 from holdstep.physics.model import closed_chain_rows, ctrl_bounds, disabled, without_history
 
 with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
     from mujoco import mjx
 
-    from holdstep.physics.closed_chains import ClosedChains
+    from holdstep.physics.mjx_step import MjxStep
 
 _IMPL = {"mjx": "jax", "warp": "warp"}
-_MOVING = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+# The fields of a `sim`, and their `mjtState` components: those that a step changes, and the rest.
+_MOVING = {
+    "time": "TIME",
+    "qpos": "QPOS",
+    "qvel": "QVEL",
+    "act": "ACT",
+    "qacc_warmstart": "WARMSTART",
+    "plastic": "PLASTIC",
+}
+_HELD = {
+    name: name.upper()
+    for name in ("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat")
+}
 _SLOWEST_SPIN = 1e-7  # rad/s; MJX's quaternion step has a zero derivative below 1e-8
 
 
 def library_refusal(model: mujoco.MjModel, backend: str) -> str | None:
     """MJX's own reason to refuse `model`, if it has one."""
+    model = without_history(model)
     try:
-        _put_model(without_history(model), backend)
+        _put_model(model, backend)
+        if backend == "mjx":  # some features are refused only here
+            mjx.make_data(model, impl="jax")
     except NotImplementedError as error:
         return f"MJX does not implement this: {str(error).rstrip('.')}"
     return None
@@ -48,18 +64,29 @@ def _put_model(model: mujoco.MjModel, backend: str) -> Any:
         return jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
 
 
+def _with_fields(data: mjx.Data, fields: Fields) -> mjx.Data:
+    """`data` with these flat values, each in its field's own shape and type."""
+    old = {name: getattr(data, name) for name, values in fields.items() if values.size}
+    return data.replace(
+        **{name: fields[name].reshape(was.shape).astype(was.dtype) for name, was in old.items()}
+    )
+
+
 class MjxEngine(Engine):
     """MJX-JAX. It computes in float32, or in float64 under `jax.enable_x64`."""
 
     backend = "mjx"
     flow = DeviceFlow()
 
-    def __init__(self, model: mujoco.MjModel, differentiable: bool = False) -> None:
-        super().__init__(model)
+    def __init__(
+        self, model: mujoco.MjModel, keyframe: Keyframe = None, differentiable: bool = False
+    ) -> None:
+        super().__init__(model, keyframe)
+        self._fields = {name: self.columns(part) for name, part in (_MOVING | _HELD).items()}
         self._differentiable = differentiable
         self._placed: dict[Any, tuple[Any, Any]] = {}
         self._has_chains = self.backend == "mjx" and closed_chain_rows(model) > 0
-        self._physics = ClosedChains(model) if self._has_chains else mjx
+        self._physics = MjxStep(model) if self.backend == "mjx" else mjx
         # Jitted so that a tick which steps or derives in several places traces each only once.
         self._step = jax.jit(self._step_one)
         self._forward = jax.jit(self._physics.forward)
@@ -83,16 +110,7 @@ class MjxEngine(Engine):
         model, blank = self.placed_for(len(sim))
 
         def one(state: Array, fields: Fields | None, *row: Any) -> Any:
-            state = state.astype(blank.qpos.dtype)
-            data = blank.replace(
-                time=state[0],
-                qpos=state[self.qpos],
-                qvel=state[self.qvel],
-                act=state[self.act],
-                qacc_warmstart=state[self.warmstart],
-                ctrl=state[self.ctrl],
-                xfrc_applied=state[self.xfrc].reshape(-1, 6),
-            )
+            data = _with_fields(blank, {name: state[at] for name, at in self._fields.items()})
             return function(model.replace(**fields) if fields else model, data, *row)
 
         return jax.vmap(one)(sim, params, *rows)
@@ -106,7 +124,9 @@ class MjxEngine(Engine):
     def _constants(self) -> MassConstants:
         return MassConstants(self.model)
 
-    def _step_one(self, model: Any, data: Any, ctrl: Array) -> Any:
+    def _step_one(self, model: Any, data: Any, command: Array) -> Any:
+        nu = self.model.nu
+        ctrl, pos, quat = jnp.split(command, [nu, nu + 3 * self.model.nmocap])
         if not self._differentiable:
             # MJX's implicit step would differentiate the force of an unclamped control.
             ctrl = jnp.clip(ctrl, *ctrl_bounds(self.model))
@@ -115,7 +135,9 @@ class MjxEngine(Engine):
             spin[self.model.jnt_dofadr[self.model.jnt_type == FREE] + 3] = _SLOWEST_SPIN
             spin[self.model.jnt_dofadr[self.model.jnt_type == BALL]] = _SLOWEST_SPIN
             data = data.replace(qvel=data.qvel + jnp.where(abs(data.qvel) < spin, 2 * spin, 0))
-        after = self._physics.step(model, data.replace(ctrl=ctrl.astype(data.ctrl.dtype)))
+        after = self._physics.step(
+            model, _with_fields(data, {"ctrl": ctrl, "mocap_pos": pos, "mocap_quat": quat})
+        )
         # In float64 some integer fields come back wider, which a scan refuses.
         return jax.tree.map(lambda new, old: new.astype(old.dtype), after, data)
 
@@ -150,18 +172,16 @@ class MjxEngine(Engine):
                 )
 
             data, traces = jax.lax.scan(substep, data, (controls, jnp.arange(substeps)))
-            return data.time, data.qacc_warmstart, *traces
+            return {name: getattr(data, name).ravel() for name in _MOVING}, *traces
 
         if ctrl.ndim == 2:
             ctrl = jnp.repeat(ctrl[:, None], substeps, axis=1)
-        time, warmstart, trace, readings, overflow = self._each(run, sim, params, ctrl, skip)
+        moved, trace, readings, overflow = self._each(run, sim, params, ctrl, skip)
         self._raise_on(overflow)
         after = self.flow.assign(
             sim,
-            (0, time),
-            (self.state, trace[:, -1]),
-            (self.warmstart, warmstart),
-            (self.ctrl, ctrl[:, -1]),
+            *[(self._fields[name], values) for name, values in moved.items()],
+            (self.command_columns(ctrl), ctrl[:, -1]),
         )
         diverged = ~(abs(after[:, : self.warmstart.stop]) < LARGEST).all(axis=1)
         after = jnp.where(diverged[:, None], sim, after)
@@ -236,7 +256,7 @@ class MjxEngine(Engine):
     @functools.cached_property
     def _smooth(self) -> "MjxEngine":
         # From a converged warm start the solver takes no step, and so has no derivative.
-        return MjxEngine(disabled(self.model, "WARMSTART"), differentiable=True)
+        return MjxEngine(disabled(self.model, "WARMSTART"), self.keyframe, differentiable=True)
 
     def jacobian(
         self, function: Callable[[Engine, Any, Array], Array], inputs: Any, width: int

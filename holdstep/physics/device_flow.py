@@ -6,10 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import platformdirs
 
-from holdstep.physics.arrays import Array, Flow, Tree, tree_map
+from holdstep.physics.arrays import Array, Flow, Tree, as_numpy, tree_map
 
 
 def cache_programs() -> None:
@@ -79,13 +78,8 @@ class DeviceFlow(Flow):
         return call
 
     def to_host(self, tree: Tree) -> Tree:
-        return tree_map(_as_numpy, jax.device_get(tree))
+        return tree_map(as_numpy, jax.device_get(tree))
 
 
 def _swap(array: Array) -> Array:
     return jnp.swapaxes(array, 0, 1)
-
-
-def _as_numpy(array: np.ndarray) -> np.ndarray:
-    """A writable copy, with floats as float64 so that spaces are the same on every backend."""
-    return array.astype(np.float64 if array.dtype.kind == "f" else array.dtype)

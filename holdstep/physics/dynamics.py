@@ -10,9 +10,11 @@ import numpy as np
 from holdstep import checks
 from holdstep.physics import linearization
 from holdstep.physics.arrays import Array, tree_map
-from holdstep.physics.backends import BACKENDS, make_engine
+from holdstep.physics.backends import make_engine
 from holdstep.physics.engine import Engine
+from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import ModelSource, disabled, integrator_name, load_model
+from holdstep.physics.refusals import BACKENDS
 
 
 class State(NamedTuple):
@@ -33,26 +35,41 @@ class Dynamics:
     """One tick of a model: `substeps` physics steps under a held `ctrl`.
 
     Every method takes one state or a leading batch axis, and changes no env. On `mjx` and `warp`
-    they return JAX arrays and work inside `jit`, `vmap` and `scan`.
+    they return JAX arrays and work inside `jit`, `vmap` and `scan`. Mocap bodies stand where
+    `keyframe` has them. Several threads may share one.
     """
 
-    def __init__(self, model: ModelSource, substeps: int = 1, backend: str = "cpu") -> None:
+    def __init__(
+        self,
+        model: ModelSource,
+        substeps: int = 1,
+        backend: str = "cpu",
+        keyframe: Keyframe = None,
+    ) -> None:
         self.model = load_model(model)
         self.substeps = checks.count("substeps", substeps)
         self.backend = checks.choose("backend", backend, BACKENDS)
-        self.dt = self.substeps * self.model.opt.timestep
-        self.engine = make_engine(self.model, backend)
+        self.keyframe = keyframe
+        self.dt: float = self.substeps * self.model.opt.timestep
+        self.engine = make_engine(self.model, backend, keyframe)
         self._compiled: dict[str, Callable[..., Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dynamics, (self.model, self.substeps, self.backend)
+        return Dynamics, (self.model, self.substeps, self.backend, self.keyframe)
+
+    def close(self) -> None:
+        """End the threads that the calls so far have started. A later call starts new ones."""
+        self.engine.close()
+        if "_unclamped" in vars(self):
+            self._unclamped.close()
 
     def step(self, qpos: Array, qvel: Array, ctrl: Array, act: Array | None = None) -> State:
         """The state one tick later. It is NaN where the simulation diverged."""
         engine = self.engine
+        substeps = self.substeps
 
         def step(sim: Array) -> State:
-            result = engine.advance(sim, sim[:, engine.ctrl], self.substeps)
+            result = engine.advance(sim, sim[:, engine.ctrl], substeps)
             sim = engine.xp.where(result.diverged[:, None], np.nan, result.sim)
             return State(sim[:, engine.qpos], sim[:, engine.qvel], sim[:, engine.act])
 
@@ -111,7 +128,13 @@ class Dynamics:
         state = np.concatenate([qpos, qvel, np.zeros(self.model.na) if act is None else act])
         sizes = np.array([checks.positive("a size", size) for size in sizes])
         return linearization.check(
-            self.model, self.substeps, state, np.asarray(ctrl, float), transition, sizes
+            self.model,
+            self.keyframe,
+            self.substeps,
+            state,
+            np.asarray(ctrl, float),
+            transition,
+            sizes,
         )
 
     def inverse(

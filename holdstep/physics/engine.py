@@ -8,10 +8,12 @@ import mujoco
 import numpy as np
 
 from holdstep.physics.arrays import Array, Flow
+from holdstep.physics.keyframes import Keyframe, keyframe_data
 from holdstep.physics.manifold import Manifold
 from holdstep.physics.model import without_history
 
 Fields = dict[str, Array]  # arrays with a leading env axis, under their MjData or MjModel names
+INTEGRATION = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 LARGEST = 1e10  # mjMAXVAL: a state beyond it has diverged
 
 _POSITION = (
@@ -33,6 +35,18 @@ DERIVED = {
 }
 
 
+def integration_state(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    state = np.empty(mujoco.mj_stateSize(model, INTEGRATION))
+    mujoco.mj_getState(model, data, state, INTEGRATION)
+    return state
+
+
+def set_integration_state(model: mujoco.MjModel, data: mujoco.MjData, sim: Array) -> None:
+    """Put one row of a `sim` into `data`."""
+    row = np.asarray(sim[: mujoco.mj_stateSize(model, INTEGRATION)], float)
+    mujoco.mj_setState(model, data, row, INTEGRATION)
+
+
 class Advance(NamedTuple):
     """The result of `Engine.advance`. An env that diverged keeps the state it started from."""
 
@@ -47,41 +61,56 @@ class Engine(ABC):
     """One model on one backend.
 
     A `sim` is (n, nstate) rows of `mjSTATE_INTEGRATION`, and `params` are per-env model fields
-    from `parameters`. An engine holds neither between calls.
+    from `parameters`. An engine holds neither between calls. A command, `ctrl`, is MuJoCo's nu
+    controls, and then optionally the positions and the quaternions of all mocap bodies.
     """
 
     backend: str
     flow: Flow
 
-    def __init__(self, model: mujoco.MjModel) -> None:
+    def __init__(self, model: mujoco.MjModel, keyframe: Keyframe = None) -> None:
         self.model = model = without_history(model)
+        self.keyframe = keyframe
         self.xp = self.flow.xp
         self.space = Manifold.of_state(model)
-        self.qpos, self.qvel, self.act = (self._columns(name) for name in ("QPOS", "QVEL", "ACT"))
+        self.qpos = self.columns("QPOS")
+        self.qvel = self.columns("QVEL")
+        self.act = self.columns("ACT")
         self.state = slice(self.qpos.start, self.act.stop)
-        self.warmstart, self.ctrl = self._columns("WARMSTART"), self._columns("CTRL")
-        self.xfrc = self._columns("XFRC_APPLIED")
-        everything = int(mujoco.mjtState.mjSTATE_INTEGRATION)
-        self._rest = np.empty(mujoco.mj_stateSize(model, everything))
-        mujoco.mj_getState(model, mujoco.MjData(model), self._rest, everything)
+        self.warmstart = self.columns("WARMSTART")
+        self.ctrl = self.columns("CTRL")
+        self.xfrc = self.columns("XFRC_APPLIED")
+        self.mocap = slice(self.columns("MOCAP_POS").start, self.columns("MOCAP_QUAT").stop)
+        self._ctrl_and_mocap = np.r_[self.ctrl, self.mocap]
+        self._rest = integration_state(model, keyframe_data(model, keyframe))
 
-    def _columns(self, component: str) -> slice:
+    def columns(self, component: str) -> slice:
+        """Where a `sim` holds this `mjtState` component, named without its prefix."""
         bit = int(getattr(mujoco.mjtState, f"mjSTATE_{component}"))
-        earlier = (bit - 1) & int(mujoco.mjtState.mjSTATE_INTEGRATION)
-        start = mujoco.mj_stateSize(self.model, earlier)
+        start = mujoco.mj_stateSize(self.model, (bit - 1) & INTEGRATION)
         return slice(start, start + mujoco.mj_stateSize(self.model, bit))
 
+    def command_columns(self, ctrl: Array) -> slice | np.ndarray:
+        """Where a `sim` holds this command."""
+        return self.ctrl if ctrl.shape[-1] == self.model.nu else self._ctrl_and_mocap
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model,)
+        return type(self), (self.model, self.keyframe)
 
     def start(self, state: Array, ctrl: Array) -> Array:
-        """A fresh `sim` at `state` (n, nq + nv + na) that holds `ctrl`."""
+        """A fresh `sim` at `state` (n, nq + nv + na) that holds `ctrl`.
+
+        The rest of it, such as the poses of mocap bodies, is the keyframe's.
+        """
         rows = self.xp.asarray(self._rest)[None].repeat(len(state), axis=0)
-        return self.flow.assign(rows, (self.state, state), (self.ctrl, ctrl))
+        return self.flow.assign(rows, (self.state, state), (self.command_columns(ctrl), ctrl))
 
     def variant(self, model: mujoco.MjModel) -> "Engine":
         """The same backend on a model with other options."""
-        return type(self)(model)
+        return type(self)(model, self.keyframe)
+
+    def close(self) -> None:  # noqa: B027
+        """End any threads. A later call starts new ones."""
 
     def parameters(self, fields: Fields) -> Fields:
         """`params` for models that differ from the nominal one in `fields`."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from holdstep.physics.arrays import Array
 from holdstep.physics.engine import Engine
+from holdstep.physics.keyframes import Keyframe, find_keyframe
 from holdstep.physics.manifold import Manifold
 from holdstep.physics.model import ctrl_bounds, split_state, without_history
 
@@ -79,6 +80,7 @@ class Check:
 
 def check(
     model: mujoco.MjModel,
+    keyframe: Keyframe,
     substeps: int,
     state: np.ndarray,
     ctrl: np.ndarray,
@@ -90,7 +92,7 @@ def check(
     data = mujoco.MjData(model)
 
     def run(start: np.ndarray) -> tuple[np.ndarray, list[object]]:
-        mujoco.mj_resetData(model, data)
+        mujoco.mj_resetDataKeyframe(model, data, find_keyframe(model, keyframe))
         data.qpos, data.qvel, data.act = split_state(model, start)
         data.ctrl = ctrl
         constraints: list[object] = []

@@ -12,7 +12,7 @@ import numpy as np
 
 from holdstep import checks
 
-ModelSource: TypeAlias = mujoco.MjModel | str | os.PathLike[str]
+ModelSource: TypeAlias = mujoco.MjModel | mujoco.MjSpec | str | os.PathLike[str]
 
 INTEGRATORS = {
     "euler": mujoco.mjtIntegrator.mjINT_EULER,
@@ -43,6 +43,8 @@ def read_spec(path: str | os.PathLike[str]) -> mujoco.MjSpec:
     """Parse an MJCF or URDF file; its includes and meshes are found beside it."""
     keep_log_out_of_working_folder()
     file = Path(path).expanduser().resolve()
+    if str(path).lstrip().startswith("<"):
+        raise ValueError("model is MJCF text, not a path. Pass mujoco.MjSpec.from_string(text).")
     if not file.is_file():
         raise FileNotFoundError(f"There is no model file {file}. Give the path of an MJCF file.")
     try:
@@ -77,12 +79,16 @@ def compile_spec(
 
 
 def load_model(source: ModelSource, needs: Iterable[str] = ()) -> mujoco.MjModel:
-    """A private copy of the model in a file or an `MjModel`."""
+    """A private copy of the model in a file, an `MjSpec` or an `MjModel`."""
     if isinstance(source, str | os.PathLike):
         return compile_spec(read_spec(source), needs, source)
-    if not isinstance(source, mujoco.MjModel):
-        raise ValueError(f"model must be the path of an MJCF file or an MjModel, not {source!r}.")
     keep_log_out_of_working_folder()
+    if isinstance(source, mujoco.MjSpec):
+        return compile_spec(source.copy(), needs)
+    if not isinstance(source, mujoco.MjModel):
+        raise ValueError(
+            f"model must be the path of an MJCF file, an MjSpec or an MjModel, not {source!r}."
+        )
     for field in needs:
         if field in _PROBES and int(_PROBES[field]) not in source.sensor_type:
             raise ValueError(
@@ -164,13 +170,14 @@ def dense(
     return matrices
 
 
-def nominal_pose(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The qpos, act and ctrl of the keyframe "home", or else the model's defaults."""
-    data = mujoco.MjData(model)
-    mujoco.mj_resetDataKeyframe(
-        model, data, mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, "home")
-    )
-    return data.qpos.copy(), data.act.copy(), np.clip(data.ctrl, *ctrl_bounds(model))
+def actuator_of_ctrl(model: mujoco.MjModel) -> np.ndarray:
+    """The (nu,) actuator that each control belongs to. One actuator may take several."""
+    return np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+
+
+def ctrl_delay(model: mujoco.MjModel) -> np.ndarray:
+    """The (nu,) delay in seconds that the MJCF declares for each control."""
+    return model.actuator_delay[actuator_of_ctrl(model)]
 
 
 def closed_chain_rows(model: mujoco.MjModel) -> int:
@@ -181,3 +188,18 @@ def closed_chain_rows(model: mujoco.MjModel) -> int:
     return 3 * kinds.count(int(mujoco.mjtEq.mjEQ_CONNECT)) + 6 * kinds.count(
         int(mujoco.mjtEq.mjEQ_WELD)
     )
+
+
+def standalone_free_dofs(model: mujoco.MjModel) -> np.ndarray:
+    """The (bodies, 6) dofs of the free bodies that carry no further joint."""
+    first = model.jnt_dofadr[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    alone = model.tree_dofnum[model.dof_treeid[first]] == 6
+    return first[alone, None] + np.arange(6)
+
+
+def body_id(model: mujoco.MjModel, what: str, body: int | str) -> int:
+    """The id of a body that a user has named or numbered."""
+    if not isinstance(body, str):
+        return checks.count(f"{what}, if it is no name,", body, 0, model.nbody - 1)
+    names = [model.body(i).name for i in range(model.nbody)]
+    return names.index(checks.choose(what, body, filter(None, names)))

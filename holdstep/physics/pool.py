@@ -8,6 +8,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from holdstep.physics.engine import Fields
+from holdstep.physics.serial_batch import SerialBatch, has_hidden_state
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 _orphans: list[Batch | None] = []
@@ -42,14 +43,20 @@ class Pool:
         """Put `sim` into the first rows; return the batch and their ids (None for all)."""
         n, batch = len(sim), self.batch
         if batch is None or len(batch.state) < n:
-            sleeps = self.model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_SLEEP)
-            persistent = bool(sleeps or self.model.flex_ipc.any())
-            batch = self.batch = Batch(self.model, n, min(n, cores()), persistent)
+            if has_hidden_state(self.model):
+                batch = SerialBatch(self.model, n)
+            else:
+                batch = Batch(self.model, n, min(n, cores()))
+            self.batch = batch
             self._params = None
         if params is not self._params:
             self._load_params(batch, params, n)
         batch.state[:n] = sim
         return batch, None if n == len(batch.state) else np.arange(n, dtype=np.int32)
+
+    def close(self) -> None:
+        """Drop the Batch, which ends its threads."""
+        self.batch = None
 
     def _load_params(self, batch: Batch, params: Fields | None, n: int) -> None:
         if params is None:
@@ -64,6 +71,6 @@ class Pool:
         if changed.any():
             batch.set_const(changed.nonzero()[0])
             # A muscle's strength is derived from this constant, and must not follow the load.
-            if self.model.nu:
+            if self.model.nactuator:
                 batch.expand("actuator_acc0")[:] = self.model.actuator_acc0
         self._params = params

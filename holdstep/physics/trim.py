@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import mujoco
 import numpy as np
 
 from holdstep.physics.dynamics import Dynamics
@@ -14,9 +13,12 @@ class Trim(NamedTuple):
     ctrl: np.ndarray  # (nu,)
 
 
-def trim(model: mujoco.MjModel, qpos: np.ndarray) -> Trim:
+def trim(of: Dynamics, qpos: np.ndarray) -> Trim:
     """The `ctrl` and `act` that come closest to holding `qpos`, by Gauss-Newton."""
-    dynamics, nv, na = Dynamics(model), model.nv, model.na
+    model = of.model
+    dynamics = Dynamics(model, keyframe=of.keyframe)
+    nv = model.nv
+    na = model.na
     qpos, qvel, act = np.asarray(qpos, float), np.zeros(nv), np.zeros(na)
     low, high = ctrl_bounds(model)
     ctrl = np.clip(np.zeros(model.nu), low, high)

@@ -10,9 +10,9 @@ import mujoco
 import numpy as np
 
 from holdstep.physics.arrays import Array
-from holdstep.physics.backends import make_engine
 from holdstep.physics.device import MjxEngine, mjx
 from holdstep.physics.engine import LARGEST, Engine, Fields
+from holdstep.physics.refusals import require
 
 
 class WarpEngine(MjxEngine):
@@ -46,7 +46,8 @@ class WarpEngine(MjxEngine):
 
     @functools.cached_property
     def _jax(self) -> Engine:
-        return make_engine(self.model, "mjx")
+        require(self.model, "mjx")
+        return MjxEngine(self.model, self.keyframe)
 
     def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:
         return self._jax.qderiv(sim, params, bias)

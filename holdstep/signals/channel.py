@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 
 from holdstep import checks
-from holdstep.physics.manifold import Manifold, joint_indices, joint_name
+from holdstep.physics import rotations
+from holdstep.physics.arrays import Array
+from holdstep.physics.manifold import BALL, FREE, Manifold, joint_indices, joint_name
 from holdstep.signals.sensor import SPREADS, Sensor
 
 # MJCF sensors that read a joint's own coordinates, and so count as measuring that joint.
@@ -24,6 +27,8 @@ class Channel:
     dofs: np.ndarray  # the degrees of freedom of a "qpos" or "qvel" channel
     target: int = -1  # the id of the object, such as a site, that an MJCF sensor is on
     reads_force: bool = False  # whether it depends on accelerations
+    shared_delay: float = 0.0  # seconds of its delay's range that one draw sets for all sensors
+    frames: tuple[np.ndarray, np.ndarray] | None = None  # see `as_joint_sensor`
 
     def __post_init__(self) -> None:
         for field in SPREADS:
@@ -41,6 +46,16 @@ class Channel:
     @property
     def reads_state(self) -> bool:
         return self.kind in ("qpos", "qvel")
+
+    def in_joint_frame(self, value: Array) -> Array:
+        """A reading (..., size) of this channel, as the `qpos` or `qvel` that it stands for."""
+        if self.frames is None:
+            return value
+        rest, mount = self.frames
+        if self.kind == "qvel":
+            return rotations.rotate(mount, value)
+        body = rotations.multiply(value, rotations.conjugate(mount))
+        return rotations.multiply(rotations.conjugate(rest), body)
 
     @property
     def filter_lag(self) -> float:
@@ -103,6 +118,55 @@ def _of_joints(model: mujoco.MjModel, sensor: Sensor, kind: str, joints: list[in
     if kind == "qpos":
         return Channel(sensor, kind, entries, Manifold.of_joints(model.jnt_type[joints]), dofs)
     return Channel(sensor, kind, model.nq + dofs, Manifold(len(dofs)), dofs)
+
+
+def as_joint_sensor(model: mujoco.MjModel, channel: Channel) -> Channel | None:
+    """`channel` as a sensor of joint coordinates, or None if it is no such thing.
+
+    A gyro or a quaternion on a body with a free or a ball joint to the world reads that joint. Its
+    `frames` are the orientation that the joint's angle is measured from, and the sensor's own on
+    the body.
+    """
+    if channel.reads_state:
+        return channel
+    if channel.kind not in ("gyro", "framequat"):
+        return None
+    sensor = model.sensor(channel.sensor.source).id
+    frame = mujoco.mjtObj(model.sensor_objtype[sensor]).name.removeprefix("mjOBJ_")
+    if frame not in ("SITE", "BODY", "XBODY") or model.sensor_refid[sensor] >= 0:
+        return None
+    carrier = model.site_bodyid[channel.target] if frame == "SITE" else channel.target
+    body = model.body_weldid[carrier]
+    joint = model.body_jntadr[body]
+    floats = model.body_jntnum[body] == 1 and model.jnt_type[joint] <= BALL
+    if not floats or model.body_weldid[model.body_parentid[body]]:
+        return None
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    matrices = {"SITE": data.site_xmat, "BODY": data.ximat, "XBODY": data.xmat}[frame]
+    in_world = np.empty(4)
+    mujoco.mju_mat2Quat(in_world, matrices[channel.target])
+    mount = rotations.multiply(rotations.conjugate(data.xquat[body]), in_world)
+    rest = np.array([1.0, 0, 0, 0]) if model.jnt_type[joint] == FREE else data.xquat[body].copy()
+    entries, dofs = joint_indices(model, [joint])
+    is_gyro = channel.kind == "gyro"
+    return dataclasses.replace(
+        channel,
+        kind="qvel" if is_gyro else "qpos",
+        columns=model.nq + dofs[-3:] if is_gyro else entries[-4:],
+        dofs=dofs[-3:],
+        frames=(rest, mount),
+    )
+
+
+def unmeasured_joints(model: mujoco.MjModel, channels: Iterable[Channel], kind: str) -> list[str]:
+    """The joints with a "qpos" or a "qvel" that none of `channels` reads."""
+    seen = np.zeros(model.nv, bool)
+    for channel in channels:
+        joint_sensor = as_joint_sensor(model, channel)
+        if joint_sensor is not None and joint_sensor.kind == kind:
+            seen[joint_sensor.dofs] = True
+    return [joint_name(model, joint) for joint in np.unique(model.dof_jntid[~seen])]
 
 
 def _joint_ids(model: mujoco.MjModel, sensor: Sensor) -> list[int]:

@@ -64,8 +64,14 @@ def motion_capture(joints: Joints = None, **fields: Any) -> Sensor:
 def _inertial(
     source: str, density: float, rate_hz: float, limit: float, fields: dict[str, Any]
 ) -> Sensor:
-    # With this deviation, the Allan deviation at 1 s equals the density.
-    noise = checks.number("noise_density", density) * math.sqrt(checks.positive("rate_hz", rate_hz))
+    # A datasheet's noise is the density over the filter's band. With no filter, this deviation
+    # makes the Allan deviation at 1 s equal the density.
+    band = checks.positive("rate_hz", rate_hz)
+    if fields.get("bandwidth_hz") is not None:
+        band = checks.positive("bandwidth_hz", fields["bandwidth_hz"])
+    noise = checks.number("noise_density", density) * math.sqrt(band)
+    if fields.get("limit") is not None:  # the 16 bits span whichever range is set
+        limit = checks.positive("limit", fields["limit"])
     return _sensor(
         fields, source=source, rate_hz=rate_hz, noise=noise, limit=limit, resolution=limit / 2**15
     )

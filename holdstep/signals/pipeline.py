@@ -63,9 +63,10 @@ class Pipeline:
         )
         self._low, self._high = (float(lag) for lag in clock.steps(sensor.delays))
         self._jitter = float(clock.steps(sensor.jitter))
+        self._shared = float(clock.steps(channel.shared_delay))
         self._drawn = self._low < self._high
         self._periodic = sensor.rate_hz is not None
-        # In a steady line, every tick delivers one packet of the same age.
+        # In a steady pipeline, every tick delivers one packet of the same age.
         self._steady = not (self._drawn or self._periodic or sensor.jitter or sensor.dropout)
         self._ticks = int(self._high // substeps)
         self._rest = self._high - self._ticks * substeps
@@ -96,8 +97,13 @@ class Pipeline:
         self.normals = self.samples * self._errors.normals
         self.uniforms = self.samples * ((sensor.jitter > 0) + (sensor.dropout > 0))
 
-    def init(self, value: Array, rng: Rng, draws: Draws) -> tuple[PipelineState, Packets]:
-        """Start at the reset state's `value` (n, size), whose sample is the first reading."""
+    def init(
+        self, value: Array, rng: Rng, draws: Draws, shared: Array | float
+    ) -> tuple[PipelineState, Packets]:
+        """Start at the reset state's `value` (n, size), whose sample is the first reading.
+
+        `shared` (n, 1) is the episode's draw, on (0, 1), for the delay that all sensors share.
+        """
         xp, n = self.xp, len(value)
         calibration = self._errors.init(rng)
         normal = draws.normal[:, None, : self._errors.normals] if self.normals else None
@@ -105,7 +111,10 @@ class Pipeline:
             calibration, value[:, None], normal, xp.zeros((n, 1))
         )
         packets = first_packets(xp, reading[:, 0], self.slots)
-        lag = rng.uniform(self._low, self._high, 1) if self._drawn else None
+        lag = None
+        if self._drawn:
+            own = rng.uniform(self._low, max(self._low, self._high - self._shared), 1)
+            lag = own + self._shared * shared
         phase, queue = None, None
         if self._periodic:
             offset = round(self.sensor.phase / self.clock.timestep * self._unit) % self._period

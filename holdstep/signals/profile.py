@@ -4,10 +4,10 @@ import dataclasses
 import inspect
 import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from holdstep import checks
 from holdstep.signals.commands import Link
@@ -27,6 +27,7 @@ class Profile:
     estimator: str | None = None
     path: str | None = field(default=None, compare=False)  # for error messages
     complete: bool = False  # whether the sensors already hold what the MJCF declares
+    optional: bool = False  # whether an estimator may leave some aside, as no user listed them
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sensors", tuple(self.sensors))
@@ -66,8 +67,15 @@ class Profile:
         return cls(tuple(sensors), link, tables.get("estimator"), path)
 
 
-def profile_of(sensors: Any) -> Profile:
-    """From a profile, its TOML file, a `Sensor` or a list of them."""
+Sensors: TypeAlias = Profile | str | os.PathLike[str] | Sensor | Sequence[Sensor]
+
+
+def profile_of(sensors: object) -> Profile:
+    """From a profile, its TOML file or its tables, a `Sensor`, or a list of either kind."""
+    if isinstance(sensors, dict):
+        return Profile.from_dict(sensors)
+    if isinstance(sensors, list) and sensors and all(isinstance(s, dict) for s in sensors):
+        return Profile.from_dict({"sensors": sensors})
     if isinstance(sensors, Profile):
         return sensors
     if isinstance(sensors, str | os.PathLike):

@@ -7,7 +7,7 @@ numbers: as easy as 1, 2, 3", 2011). Its key is (seed + i, episode) and its coun
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -31,8 +31,11 @@ class Purpose(IntEnum):
     SENSORS = 2  # for an episode's draws, and the next for each sample's
     COMMANDS = 4  # likewise
     PLANNER = 6
+    SHARED_DELAY = 7
     WRAPPER = 8  # and up: two for each wrapper over a foreign env
     MODEL = 32  # and up: one for each kind of randomisation
+    REFEREE = 64
+    GOAL = 65
 
 
 def threefry(key0: Array, key1: Array, x0: Array, x1: Array) -> tuple[Array, Array]:
@@ -148,12 +151,25 @@ class Stream:
 
 
 class Rng:
-    """Draws for the start of an episode. Each call returns (n, *shape) fresh numbers."""
+    """A task's random draws. Each call returns (n, *size) fresh numbers, one row for each env.
+
+    They follow from the env's seed, its episode and the tick alone, on every backend.
+    """
 
     _PAIRS = 64
 
-    def __init__(self, xp: Any, keys: Array, stream: int) -> None:
-        self.xp, self.n = xp, len(keys)
+    def __init__(
+        self,
+        xp: Any,
+        keys: Array,
+        stream: int,
+        tick: Array | None = None,
+        curriculum: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.xp = xp  # numpy or jax.numpy
+        self.n = len(keys)
+        self.curriculum = dict(curriculum or {})  # as a view's, for `reset`, which has no view
+        self._tick = tick
         self._keys, self._stream = keys, int(stream)
         self._pairs: tuple[Array, ...] = ()
         self._used = self._drawn = 0
@@ -164,8 +180,10 @@ class Rng:
             ahead = self._PAIRS if self.n <= 32 else 0  # spares NumPy calls, and changes no value
             self._first, self._drawn = self._used, self._used + max(count, ahead)
             positions = np.arange(self._first, self._drawn)
-            zero = self.xp.zeros((self.n, 1), np.uint32)
-            self._pairs = _uniform_pairs(self.xp, self._keys, self._stream, zero, positions)
+            tick = self.xp.zeros(self.n, np.uint32) if self._tick is None else self._tick
+            self._pairs = _uniform_pairs(
+                self.xp, self._keys, self._stream, tick[:, None], positions
+            )
         start = self._used - self._first
         self._used += count
         return tuple(half[start : start + count] for half in self._pairs)
@@ -177,14 +195,17 @@ class Rng:
     def uniform(
         self, low: Array = 0.0, high: Array = 1.0, size: int | tuple[int, ...] = ()
     ) -> Array:
-        low, high = np.asarray(low), np.asarray(high)
+        """Uniform between `low` and `high`, which broadcast against (n, *size)."""
+        low = self.xp.asarray(low)
+        high = self.xp.asarray(high)
         return low + (high - low) * self._shaped(self._take(_count(size))[0], size)
 
     def normal(
         self, mean: Array = 0.0, std: Array = 1.0, size: int | tuple[int, ...] = ()
     ) -> Array:
+        """Normal, with a `mean` and a `std` that broadcast against (n, *size)."""
         draws = _box_muller(self.xp, *self._take(_count(size)))[0]
-        return np.asarray(mean) + np.asarray(std) * self._shaped(draws, size)
+        return self.xp.asarray(mean) + self.xp.asarray(std) * self._shaped(draws, size)
 
     def constant(self, values: Array) -> Array:
         """`values` for every env, as (n, ...)."""

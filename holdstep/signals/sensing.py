@@ -18,7 +18,7 @@ Readings = dict[str, Packets]  # by sensor name
 
 class SensingState(NamedTuple):
     block: Block | None
-    lines: tuple[PipelineState, ...]
+    pipelines: tuple[PipelineState, ...]
 
 
 class Sensing:
@@ -32,9 +32,9 @@ class Sensing:
         stream: int = Purpose.SENSORS,
     ) -> None:
         self.xp, self._stream = flow.xp, stream
-        lines = [Pipeline(flow, channel, clock) for channel in channels]
-        normals = np.cumsum([0, *(line.normals for line in lines)]).tolist()
-        uniforms = np.cumsum([0, *(line.uniforms for line in lines)]).tolist()
+        pipelines = [Pipeline(flow, channel, clock) for channel in channels]
+        normals = np.cumsum([0, *(pipeline.normals for pipeline in pipelines)]).tolist()
+        uniforms = np.cumsum([0, *(pipeline.uniforms for pipeline in pipelines)]).tolist()
         self._draws = Stream(self.xp, stream + 1, normals[-1], uniforms[-1])
         shares = zip(itertools.pairwise(normals), itertools.pairwise(uniforms), strict=True)
         self._parts = [
@@ -42,27 +42,32 @@ class Sensing:
                 channel.name,
                 channel.reads_state,
                 as_slice(channel.columns),
-                line,
+                pipeline,
                 slice(*normal),
                 slice(*uniform),
             )
-            for channel, line, (normal, uniform) in zip(channels, lines, shares, strict=True)
+            for channel, pipeline, (normal, uniform) in zip(
+                channels, pipelines, shares, strict=True
+            )
         ]
         traced = {
-            c.reads_state for c, line in zip(channels, lines, strict=True) if line.needs_trace
+            c.reads_state
+            for c, pipeline in zip(channels, pipelines, strict=True)
+            if pipeline.needs_trace
         }
         self.traces_state, self.traces_sensordata = True in traced, False in traced
+        self._shares = any(channel.shared_delay for channel in channels)
         self.reads_sensordata = not all(channel.reads_state for channel in channels)
 
     def _inputs(
         self, draws: Draws, state: Array, sensordata: Array
     ) -> Iterator[tuple[str, Pipeline, Array, Draws]]:
         normal, uniform = draws
-        for name, reads_state, columns, line, normals, uniforms in self._parts:
+        for name, reads_state, columns, pipeline, normals, uniforms in self._parts:
             source = (state if reads_state else sensordata)[..., columns]
             yield (
                 name,
-                line,
+                pipeline,
                 source,
                 draws if normal is None else Draws(normal[:, normals], uniform[:, uniforms]),
             )
@@ -71,12 +76,13 @@ class Sensing:
         self, keys: Array, state: Array, sensordata: Array = None
     ) -> tuple[SensingState, Readings]:
         """Start at the reset `state` (n, nq + nv + na) and its `sensordata`."""
-        rng, lines, readings = Rng(self.xp, keys, self._stream), [], {}
+        rng, pipelines, readings = Rng(self.xp, keys, self._stream), [], {}
         block, draws = self._draws.init(keys)
-        for name, line, value, own in self._inputs(draws, state, sensordata):
-            started, readings[name] = line.init(value, rng, own)
-            lines.append(started)
-        return SensingState(block, tuple(lines)), readings
+        shared = Rng(self.xp, keys, Purpose.SHARED_DELAY).uniform(size=1) if self._shares else 0.0
+        for name, pipeline, value, own in self._inputs(draws, state, sensordata):
+            started, readings[name] = pipeline.init(value, rng, own, shared)
+            pipelines.append(started)
+        return SensingState(block, tuple(pipelines)), readings
 
     def update(
         self,
@@ -87,10 +93,10 @@ class Sensing:
         sensordata: Array = None,
     ) -> tuple[SensingState, Readings]:
         """End tick `tick`, given traces of (n, substeps, ...), or of (n, 1, ...) if not needed."""
-        lines, readings = [], {}
+        pipelines, readings = [], {}
         block, draws = self._draws.update(sensed.block, keys, tick)
         inputs = self._inputs(draws, states, sensordata)
-        for state, (name, line, trace, own) in zip(sensed.lines, inputs, strict=True):
-            after, readings[name] = line.update(state, tick, trace, own)
-            lines.append(after)
-        return SensingState(block, tuple(lines)), readings
+        for state, (name, pipeline, trace, own) in zip(sensed.pipelines, inputs, strict=True):
+            after, readings[name] = pipeline.update(state, tick, trace, own)
+            pipelines.append(after)
+        return SensingState(block, tuple(pipelines)), readings

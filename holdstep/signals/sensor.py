@@ -58,6 +58,7 @@ class Sensor(Delayed):
     limit: float | None = None  # readings are clipped to plus or minus this
     resolution: Spread = 0.0  # readings are whole multiples of this
     phase: float = 0.0  # with a rate, samples are taken at phase + k / rate_hz
+    fused: bool = True  # False keeps it from the estimator: it is then for `readings` alone
 
     def __post_init__(self) -> None:
         for field in ("source", "name"):
@@ -91,6 +92,8 @@ class Sensor(Delayed):
             )
             if not clean["joints"] or len(set(clean["joints"])) < len(clean["joints"]):
                 raise ValueError(f"The joints {of} must list each joint once, not {self.joints!r}.")
+        if not isinstance(self.fused, bool):
+            raise ValueError(f"fused {of} must be True or False, not {self.fused!r}.")
         if self.phase and self.rate_hz is None:
             raise ValueError(f"The phase {of} needs a rate_hz.")
         for field, value in clean.items():
@@ -98,7 +101,12 @@ class Sensor(Delayed):
 
     @property
     def is_ideal(self) -> bool:
-        return self == Sensor(self.source, self.joints, self.name)
+        """Whether it reads the true value, with no delay."""
+        return self == self.flawless()
+
+    def flawless(self) -> "Sensor":
+        """This sensor without any of its effects."""
+        return Sensor(self.source, self.joints, self.name, fused=self.fused)
 
     def degraded(self, delay: float | Range = 0.0, noise: float = 0.0) -> "Sensor":
         """This sensor with a further delay, and with further noise added in quadrature."""

@@ -1,14 +1,20 @@
 """Writes that leave either the old file or the whole new one."""
 
+import contextlib
 import csv
 import io
+import itertools
 import json
 import os
-from collections.abc import Iterable, Sequence
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_ARRAY = re.compile(r'\{\n *"\$array": [^}]*\}')  # a stored array, which goes on one line
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -50,7 +56,8 @@ def to_json(value: Any) -> str:
             "and models by path."
         )
 
-    return json.dumps(value, indent=2, default=plain, ensure_ascii=False) + "\n"
+    text = json.dumps(value, indent=2, default=plain, ensure_ascii=False)
+    return _ARRAY.sub(lambda array: " ".join(array[0].split()), text) + "\n"
 
 
 def to_csv(rows: Iterable[Sequence[Any]]) -> str:
@@ -66,8 +73,27 @@ def to_csv(rows: Iterable[Sequence[Any]]) -> str:
     return buffer.getvalue()
 
 
-def claim_folder(folder: Path, advice: str) -> None:
-    """Create `folder`, unless something is already in it."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+@contextlib.contextmanager
+def new_folder(folder: Path, advice: str) -> Iterator[None]:
+    """Create `folder`, unless something is already in it. A failure leaves it as it was."""
+    existed = folder.exists()
+    if existed and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists already, and is never overwritten. {advice}")
     folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        for name in ("model", "files"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[str | os.PathLike[str]]) -> None:
+    for output, source in itertools.product(outputs, map(Path, inputs)):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise FileExistsError(
+                f"That would overwrite {source}, which is an input. Choose another --out."
+            )

@@ -1,5 +1,6 @@
 """A trained policy as plain arrays: what run folders hold and exports are made from."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from holdstep.physics.arrays import Array
+from holdstep.signals.action_scale import ActionScale
 
 OBSERVATION_CLIP = 10.0  # standard deviations
 
@@ -28,9 +30,10 @@ class Network:
     squashed: bool  # whether a tanh is stretched over the bounds; else the output is clipped
     mean: np.ndarray
     std: np.ndarray
-    clip: float
+    clip: float | np.ndarray
     low: np.ndarray
     high: np.ndarray
+    output_clip: float = math.inf  # on the last layer, before any tanh
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -40,19 +43,39 @@ class Network:
         inputs = np.clip((np.asarray(obs, float) - self.mean) / self.std, -self.clip, self.clip)
         # Row by row, so that an action does not depend on the size of its batch.
         output = perceptron(np, self.layers, inputs[..., None, :], self.activation)[..., 0, :]
+        output = np.clip(output, -self.output_clip, self.output_clip)
         if self.squashed:
-            return self.low + (np.tanh(output) + 1) / 2 * (self.high - self.low)
+            output = ActionScale.of_bounds(self.low, self.high)(np.tanh(output))
         return np.clip(output, self.low, self.high)
 
     def stretched(self, low: np.ndarray, high: np.ndarray) -> "Network":
-        """This policy, which clips its actions to -1 and 1, with them spread over other bounds."""
+        """This policy with its range of actions spread over other bounds."""
+        if self.squashed:
+            return replace(self, low=low, high=high)
         *hidden, (weights, bias) = self.layers
-        reach = (high - low) / 2
-        last = (weights * reach, (high + low) / 2 + bias * reach)
+        old = ActionScale.of_bounds(self.low, self.high)
+        new = ActionScale.of_bounds(low, high)
+        last = (weights * (new.reach / old.reach), new(old.inverse(bias)))
         return replace(self, layers=(*hidden, last), low=low, high=high)
 
+    def reordered(self, inputs: np.ndarray) -> "Network":
+        """This policy for an observation whose entry k is the old one's `inputs[k]`."""
+        (weights, bias), *rest = self.layers
+        return replace(
+            self,
+            layers=((weights[inputs], bias), *rest),
+            mean=self.mean[inputs],
+            std=self.std[inputs],
+            clip=np.broadcast_to(self.clip, self.mean.shape)[inputs],
+        )
+
     def to_arrays(self) -> dict[str, Any]:
-        arrays = {f"policy/{name}": value for name, value in vars(self).items() if name != "layers"}
+        """Of a policy that a learner here has trained, which has no `output_clip`."""
+        arrays = {
+            f"policy/{name}": value
+            for name, value in vars(self).items()
+            if name not in ("layers", "output_clip")
+        }
         for k, (weights, bias) in enumerate(self.layers):
             arrays |= {f"policy/weights{k}": weights, f"policy/bias{k}": bias}
         return arrays

@@ -1,63 +1,20 @@
 """The run folder. docs/training.md gives its format."""
 
-import importlib.metadata
-import json
+import contextlib
 import os
-import shutil
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
-from holdstep.storage.files import claim_folder, to_json, write_arrays, write_atomically
+from holdstep.storage.files import to_json, write_arrays, write_atomically
+from holdstep.storage.manifests import read_manifest, write_manifest
 from holdstep.storage.network import Network
 from holdstep.storage.setups import EnvSetup
-
-FORMAT = 1
-_LIBRARIES = (
-    "holdstep",
-    "gymnasium",
-    "mujoco",
-    "mujoco-mjx",
-    "numpy",
-    "jax",
-    "optax",
-    "stable-baselines3",
-    "torch",
-)
-
-
-def write_manifest(file: Path, setup: EnvSetup, advice: str, **entries: Any) -> None:
-    """Start a new folder, with the env's setup in `file` and a copy of a user's model."""
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    manifest = {"format": FORMAT, "env": setup.to_dict(), **entries, "versions": versions}
-    to_json(manifest)  # what cannot be stored fails here, before there is a folder
-    claim_folder(file.parent, advice)
-    try:
-        manifest["env"]["files"] = setup.copy_models(file.parent)
-        write_atomically(file, to_json(manifest))
-    except (OSError, ValueError):
-        shutil.rmtree(file.parent / "model", ignore_errors=True)  # leave it empty, for another try
-        raise
-
-
-def read_manifest(file: Path, what: str) -> tuple[dict[str, Any], EnvSetup]:
-    if not file.is_file():
-        raise FileNotFoundError(f"{file.parent} is not {what}: it has no {file.name}.")
-    try:
-        manifest = json.loads(file.read_text(encoding="utf-8-sig"))
-        version = int(manifest["format"])
-        setup = EnvSetup.from_dict(manifest["env"], file.parent) if version <= FORMAT else None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{file} is damaged ({type(error).__name__}: {error}).") from None
-    if setup is None:
-        raise ValueError(
-            f"{file} has format {version}, and this holdstep reads up to {FORMAT}. Upgrade "
-            "holdstep."
-        )
-    return manifest, setup
 
 
 @dataclass(frozen=True)
@@ -78,6 +35,24 @@ class Run:
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Run":
         return cls(Path(folder), *read_manifest(Path(folder) / "run.json", "a run folder"))
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Refuse a run that another process is training. The lock ends with its process."""
+        path = self.folder / ".lock"
+        lock = filelock.FileLock(path, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise ValueError(
+                f"Another process is training {self.folder}. Wait for it to end, or stop it."
+            ) from None
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            lock.release()
 
     def extend(self, steps: int) -> None:
         """Record a new total of steps, so that a later resume goes on to it."""

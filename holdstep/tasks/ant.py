@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import mujoco
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import Entry, View, flat, squares
+from holdstep.physics.model import body_id
+from holdstep.tasks.arithmetic import flat, squares
+from holdstep.tasks.base import Entry
 from holdstep.tasks.port import Upright, clipped
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -34,7 +37,7 @@ class Ant(Upright):
 
     def bind(self, model: mujoco.MjModel) -> None:
         super().bind(model)
-        self._body = model.body(self.main_body).id
+        self._body = body_id(model, "main_body", self.main_body)
 
     def contact_forces(self, view: View) -> Array:
         return clipped(view.xp, view.cfrc_ext, *self.contact_force_range)
@@ -52,11 +55,16 @@ class Ant(Upright):
             view.qpos[:, 2] <= self.healthy_z_range[1]
         )
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        speed = (after.xpos[:, self._body, 0] - before.xpos[:, self._body, 0]) / after.dt
-        gain = self.forward_reward_weight * speed + self.healthy_reward * after.once(self.healthy)
-        contact = self.contact_cost_weight * squares(after.once(self.contact_forces))
-        return gain - (self.ctrl_cost_weight * squares(action) + contact)
+    def floor_position(self, view: View) -> Array:
+        return view.xpos[:, self._body, :2]
+
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        return {
+            "forward": self.forward_reward_weight * self.floor_velocity(before, after)[:, 0],
+            "survive": self.healthy_reward * after.once(self.healthy),
+            "ctrl": -self.ctrl_cost_weight * squares(action),
+            "contact": -self.contact_cost_weight * squares(after.once(self.contact_forces)),
+        }
 
     def labels(self) -> list[Entry]:
         forces = Entry(

@@ -1,50 +1,27 @@
 """What a task is: a model, and batch-first functions that know nothing of sensors or backends."""
 
 import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
-from holdstep.checks import resolve
+from holdstep.checks import is_file, resolve
 from holdstep.physics.arrays import Array
-from holdstep.physics.engine import Fields
+from holdstep.physics.keyframes import Keyframe, nominal_state
 from holdstep.physics.manifold import BALL, HINGE, SLIDE, joint_name
-from holdstep.physics.model import ModelSource, ctrl_bounds, load_model, nominal_pose
+from holdstep.physics.model import ModelSource, ctrl_bounds, load_model
 from holdstep.signals import parts
+from holdstep.signals.action_scale import ActionScale
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
 from holdstep.signals.random import Rng
+from holdstep.tasks.view import View
 
 BUS_DELAY = 0.002  # seconds from a joint's driver to the controller: one cycle of a 500 Hz bus
 COMMAND_LINK = Link(delay=0.004, jitter=0.001)  # computing an action, and a bus cycle back
-
-
-class View:
-    """A batch of states, with the derived fields that the task `needs` under MjData's names.
-
-    `xp` is `numpy` or `jax.numpy`, and `dt` is the length of a tick.
-    """
-
-    def __init__(
-        self, xp: Any, dt: float, qpos: Array, qvel: Array, act: Array, derived: Fields
-    ) -> None:
-        self.xp, self.dt, self.qpos, self.qvel, self.act = xp, dt, qpos, qvel, act
-        self._results: dict[Any, Array] = {}
-        self.__dict__.update(derived)
-
-    def once(self, function: Callable[["View"], Array]) -> Array:
-        """`function(self)`, computed once, for what both `reward` and `terminated` use."""
-        if function not in self._results:
-            self._results[function] = function(self)
-        return self._results[function]
-
-    def __getattr__(self, name: str) -> Array:
-        raise AttributeError(
-            f"A view has no {name!r}. If it is a derived field of MjData, list it in needs."
-        )
 
 
 class Entry(NamedTuple):
@@ -57,67 +34,144 @@ class Entry(NamedTuple):
 
 
 class Task:
-    """Subclass it, set `mjcf`, and override what differs. Its constructor takes its keywords."""
+    """Subclass it, set `mjcf`, and override what differs. Its constructor takes its keywords.
+
+    The hooks are pure and batch-first: row i of every array is env i, and what must last from one
+    tick to the next goes into a memory, never onto `self`.
+    """
 
     mjcf: ModelSource  # a relative path is looked for beside the class's file
+    keyframe: Keyframe = None  # of the nominal state; by default "home", or else the only one
     control_hz: float | None = None  # if None, one physics step a tick
     episode_seconds: float = 10.0
     needs: tuple[str, ...] = ()  # derived fields, such as "site_xpos"
-    set_point: Array = None  # the `qpos` that `kalman` and `lqr` linearise about
+    set_point: ArrayLike | None = None  # the `qpos` that `kalman` and `lqr` linearise about
     randomize: dict[str, Any] = {}  # ranges that are part of the task
-    main_body: int | str | None = None  # what pushes act on; if None, the first that has a joint
+    curriculum: dict[str, ArrayLike] = {}  # the first values of what the user may set between steps
+    main_body: int | str | None = None  # what pushes act on; if None, the base of what is driven
     payload_body: int | str | None = None  # the main body if None
     goal_joints: tuple[str, ...] = ()  # joints whose positions are the goal, and need no sensor
     goal_option: ClassVar[str] = "goal"  # the reset option that fixes the goal
     device_solver: ClassVar[str | None] = None  # replaces PGS, which MJX lacks
     camera: dict[str, Any] = {}  # attributes of the MjvCamera; it follows a trackbodyid above 0
 
-    model: mujoco.MjModel  # set by `bind`, like the next three
-    nominal_qpos: np.ndarray  # the keyframe "home", or else `qpos0`
+    model: mujoco.MjModel  # set by `bind`, like the rest
+    nominal_qpos: np.ndarray  # the keyframe's, or else `qpos0`
+    nominal_qvel: np.ndarray
     nominal_act: np.ndarray
+    nominal_mocap: tuple[np.ndarray, np.ndarray]  # (nmocap, 3) and (nmocap, 4)
     neutral_ctrl: np.ndarray  # what holds until the first command arrives
 
     def load(self) -> mujoco.MjModel:
+        """The compiled model. Called once, before anything else."""
         if not hasattr(self, "mjcf"):
             raise ValueError(f"{type(self).__name__} must set mjcf to the path of its model.")
         return load_model(self.locate(self.mjcf), self.needs)
 
     def locate(self, source: Any) -> Any:
-        """A relative path beside the file that defines this class, if it is there."""
-        file = getattr(inspect.getmodule(type(self)), "__file__", None)
-        if file and isinstance(source, str | Path) and (Path(file).parent / source).is_file():
-            return Path(file).parent / source
+        """A relative path beside the file that defines this class or a base, if it is there."""
+        for kind in type(self).__mro__ if isinstance(source, str | Path) else ():
+            file = getattr(inspect.getmodule(kind), "__file__", None)
+            if file and is_file(found := Path(file).parent / source):
+                return found
         return source
 
     def bind(self, model: mujoco.MjModel) -> None:
-        """Called once with the compiled model. Override it to look up ids."""
+        """Called with the compiled model, and again if it is edited. Override it to look up ids."""
         self.model = model
-        self.nominal_qpos, self.nominal_act, self.neutral_ctrl = nominal_pose(model)
+        nominal = nominal_state(model, self.keyframe)
+        self.nominal_qpos = nominal.qpos
+        self.nominal_qvel = nominal.qvel
+        self.nominal_act = nominal.act
+        self.nominal_mocap = nominal.mocap_pos, nominal.mocap_quat
+        self.neutral_ctrl = nominal.ctrl
 
     def action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest action. By default they are the limits of `ctrl`."""
         return ctrl_bounds(self.model)
 
     def to_ctrl(self, action: Array) -> Array:
         """`ctrl` (n, nu) for a clipped action. The agents in `control` need it to be affine."""
-        return action
+        return action[..., : self.model.nu] if defines(self, "to_mocap") else action
 
-    def reset(self, rng: Rng) -> tuple[Array, Array, Array]:
-        """qpos (n, nq), qvel (n, nv), and the goal: (n, size) or None."""
-        return rng.constant(self.nominal_qpos), rng.constant(np.zeros(self.model.nv)), None
+    def to_mocap(self, action: Array, memory: Any) -> Array | tuple[Array, Array] | None:
+        """Where an action sends the mocap bodies, given the controller's memory.
 
-    def observe(self, view: View, goal: Array, last_action: Array) -> Array:
+        Return their positions (n, nmocap, 3), or those and their quaternions (n, nmocap, 4). They
+        take the command path with `ctrl`, which is then by default the action's first nu entries.
+        """
+        return None
+
+    def reset(self, rng: Rng) -> tuple[Array, Array, Array | None]:
+        """An episode's start: qpos (n, nq), qvel (n, nv), and the goal, (n, size) or None."""
+        return rng.constant(self.nominal_qpos), rng.constant(self.nominal_qvel), None
+
+    def init_memory(self, view: View, goal: Array) -> Any:
+        """The controller's memory at a reset: a named tuple of (n, ...) arrays.
+
+        It sees the estimate only, and runs on the robot too. `observe` reads it as `view.memory`.
+        """
+        return None
+
+    def update_memory(self, memory: Any, view: View, goal: Array, last_action: Array) -> Any:
+        """The controller's next memory. Called once a tick, just before `observe`."""
+        return memory
+
+    def observe(self, view: View, goal: Array, last_action: Array) -> Array | dict[str, Array]:
+        """The observation: (n, size), or a dict of (n, ...) arrays for a Dict space."""
         return view.xp.concatenate([view.qpos, view.qvel, view.act], axis=1)
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        """(n,) for one tick at the task's default rates."""
-        return after.xp.zeros(len(action))
+    def init_referee(self, view: View, goal: Array, rng: Rng) -> Any:
+        """The referee's memory at a reset: a named tuple of (n, ...) arrays.
+
+        It sees the truth, and exists in simulation only. A view of the truth has it as `referee`.
+        """
+        return None
+
+    def update_referee(
+        self, referee: Any, before: View, after: View, action: Array, goal: Array, rng: Rng
+    ) -> Any:
+        """The referee's next memory. Called once a tick, just after the physics."""
+        return referee
+
+    def next_goal(self, after: View, goal: Array, rng: Rng) -> Array:
+        """The goal (n, size) from now on. The tick that has just ended is scored on the old one."""
+        return goal
+
+    def reward(
+        self, before: View, after: View, action: Array, goal: Array
+    ) -> Array | dict[str, Array]:
+        """(n,) for one tick at the task's default rates, or a dict of such terms to be summed."""
+        if not defines(self, "compute_reward"):
+            return after.xp.zeros(len(action))
+        obs = self.observe(after, goal, action)
+        if not (isinstance(obs, dict) and obs.keys() >= {"achieved_goal", "desired_goal"}):
+            raise ValueError(
+                "compute_reward is for a task whose observe returns a dict with 'achieved_goal' "
+                "and 'desired_goal'. In any other task, call that hook reward."
+            )
+        return self.compute_reward(obs["achieved_goal"], obs["desired_goal"], None)
+
+    def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
+        """(n,): a goal-conditioned task's reward, which hindsight replay asks for other goals.
+
+        Unless `reward` is overridden too, it is the reward, at the true state's achieved goal.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} is not goal-conditioned. Give it a compute_reward."
+        )
 
     def terminated(self, after: View) -> Array:
+        """(n,): whether the episode ends here."""
         return after.xp.zeros(len(after.qpos), bool)
 
     def success(self, after: View, goal: Array) -> Array | None:
         """(n,): whether an episode that ended here would count as solved. None if undefined."""
         return None
+
+    def info(self, before: View, after: View) -> dict[str, Array]:
+        """Further (n, ...) entries for `info`. At a reset, `before` is `after`."""
+        return {}
 
     def marker(self, goal: np.ndarray) -> np.ndarray | None:
         """Where in the world to draw one env's goal, if it is a place."""
@@ -152,36 +206,23 @@ class Task:
         ]
 
 
+def defines(task: Task, hook: str) -> bool:
+    """Whether `task` has its own `hook`, in place of the default."""
+    return getattr(getattr(task, hook), "__func__", None) is not getattr(Task, hook)
+
+
 class NormalisedTask(Task):
     """A task whose actions run from -1 to 1, over the whole range of each actuator."""
 
     def bind(self, model: mujoco.MjModel) -> None:
         super().bind(model)
-        low, high = ctrl_bounds(model)
-        self.ctrl_centre, self.ctrl_reach = (high + low) / 2, (high - low) / 2
+        self.ctrl_scale = ActionScale.of_bounds(*ctrl_bounds(model))
 
     def action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return -np.ones(self.model.nu), np.ones(self.model.nu)
 
     def to_ctrl(self, action: Array) -> Array:
-        return self.ctrl_centre + self.ctrl_reach * action
-
-
-def squares(values: Array) -> Array:
-    """The sum of squares of each env's entries, as (n,)."""
-    return flat(values * values).sum(axis=1)
-
-
-def flat(values: Array) -> Array:
-    return values.reshape(len(values), -1)
-
-
-def planar_tip(xp: Any, lengths: np.ndarray, angles: Array) -> Array:
-    """The (n, 2) end of a planar chain that lies along its first axis at zero angles."""
-    headings = xp.cumsum(angles, axis=1)
-    return xp.stack(
-        [(lengths * xp.cos(headings)).sum(axis=1), (lengths * xp.sin(headings)).sum(axis=1)], axis=1
-    )
+        return self.ctrl_scale(action)
 
 
 def load_task(task: type[Task] | str) -> type[Task]:

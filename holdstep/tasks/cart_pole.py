@@ -1,8 +1,11 @@
 """CartPole: balance a pole with a force on its cart."""
 
+from numpy.typing import ArrayLike
+
 from holdstep.physics.arrays import Array
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import NormalisedTask, View
+from holdstep.tasks.base import NormalisedTask
+from holdstep.tasks.view import View
 
 
 class CartPole(NormalisedTask):
@@ -10,7 +13,7 @@ class CartPole(NormalisedTask):
 
     mjcf = "cart_pole.xml"
     control_hz = 50.0
-    set_point: Array = (0.0, 0.0)
+    set_point: ArrayLike | None = (0.0, 0.0)
     payload_body = "pole"
     camera = {"distance": 2.6, "elevation": -10.0, "lookat": (0, 0, 0.1)}
 

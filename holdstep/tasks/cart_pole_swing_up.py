@@ -7,8 +7,9 @@ import numpy as np
 
 from holdstep.physics.arrays import Array
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import Entry, View
+from holdstep.tasks.base import Entry
 from holdstep.tasks.cart_pole import CartPole
+from holdstep.tasks.view import View
 
 
 class CartPoleSwingUp(CartPole):

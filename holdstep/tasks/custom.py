@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import mujoco
-import numpy as np
+from numpy.typing import ArrayLike
 
 from holdstep import checks
 from holdstep.checks import resolve
-from holdstep.physics.model import ModelSource, load_model
+from holdstep.physics.model import ModelSource
 from holdstep.signals.channel import bind, named_sensors
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor
 from holdstep.tasks.base import Task
+from holdstep.tasks.hooks import HOOKS
+from holdstep.tasks.members import checked_needs
 
 Function = Callable[..., Any] | str | None  # or its name, as "module:function"
 
@@ -35,36 +36,36 @@ class Custom(Task):
         needs: Sequence[str] = (),
         set_point: Sequence[float] | None = None,
         reward_hz: float | None = None,
+        main_body: int | str | None = None,
+        payload_body: int | str | None = None,
+        curriculum: dict[str, ArrayLike] | None = None,
+        init_memory: Function = None,
+        update_memory: Function = None,
+        init_referee: Function = None,
+        update_referee: Function = None,
+        next_goal: Function = None,
+        compute_reward: Function = None,
+        info: Function = None,
     ) -> None:
+        given = dict(locals())
         if model is None:
             raise ValueError("holdstep/Custom-v0 needs a model, as in model='robot.xml'.")
-        self.mjcf, self.set_point = model, None if set_point is None else np.atleast_1d(set_point)
+        self.mjcf = model
         self.control_hz = (
             control_hz if reward_hz is None else checks.positive("reward_hz", reward_hz)
         )
-        self.needs = (needs,) if isinstance(needs, str) else tuple(needs)
-        given = {
-            "reset": reset,
-            "observe": observe,
-            "reward": reward,
-            "terminated": terminated,
-            "success": success,
-        }
-        for name, function in given.items():
-            if function is not None:
+        self.needs = checked_needs(needs)
+        self.set_point = set_point
+        self.main_body = main_body
+        self.payload_body = payload_body
+        self.curriculum = curriculum or {}
+        for name in HOOKS:
+            if (function := given.get(name)) is not None:
                 if isinstance(function, str):
                     function = resolve(function)
                 if not callable(function):
                     raise ValueError(f"{name} must be a function, not {function!r}.")
                 setattr(self, name, function)
-
-    def load(self) -> mujoco.MjModel:
-        model = load_model(self.mjcf, self.needs)
-        if self.set_point is not None and np.shape(self.set_point) != (model.nq,):
-            raise ValueError(
-                f"set_point must be a qpos of {model.nq} numbers, not {self.set_point!r}."
-            )
-        return model
 
     def realistic(self) -> Profile:
         """The MJCF's own sensors, with typical parts too unless those read every joint."""

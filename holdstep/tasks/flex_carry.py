@@ -7,7 +7,9 @@ from holdstep.physics.arrays import Array
 from holdstep.signals import parts
 from holdstep.signals.profile import Profile
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask, View, squares
+from holdstep.tasks.arithmetic import squares
+from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask
+from holdstep.tasks.view import View
 
 
 class FlexCarry(NormalisedTask):

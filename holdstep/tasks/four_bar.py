@@ -7,7 +7,8 @@ from holdstep.physics.arrays import Array
 from holdstep.signals import parts
 from holdstep.signals.profile import Profile
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask, View
+from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask
+from holdstep.tasks.view import View
 
 GROUND, CRANK, COUPLER, ROCKER = 0.3, 0.1, math.hypot(0.3, 0.15), 0.25
 

@@ -10,9 +10,12 @@ from holdstep import checks
 from holdstep.physics import rotations
 from holdstep.physics.arrays import Array
 from holdstep.signals import parts
+from holdstep.signals.action_scale import ActionScale
 from holdstep.signals.profile import Profile
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask, View, squares
+from holdstep.tasks.arithmetic import squares
+from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask
+from holdstep.tasks.view import View
 
 FASTEST = np.array([1.0, 0.5, 1.0])  # forward and sideways in m/s, and yaw in rad/s
 DOWN = np.array([0.0, 0.0, -1.0])
@@ -42,7 +45,7 @@ class Go1Joystick(NormalisedTask):
 
     def bind(self, model: mujoco.MjModel) -> None:
         super().bind(model)
-        self.ctrl_centre, self.ctrl_reach = self.neutral_ctrl, np.full(model.nu, 0.5)
+        self.ctrl_scale = ActionScale(self.neutral_ctrl, np.full(model.nu, 0.5))
         self._imu = model.site("imu").pos.copy()
         if self.command is not None:
             if np.shape(self.command) != (3,):

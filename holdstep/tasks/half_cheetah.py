@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import View, squares
-from holdstep.tasks.port import Locomotion, forward_speed
+from holdstep.tasks.arithmetic import squares
+from holdstep.tasks.port import Locomotion
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -20,7 +21,8 @@ class HalfCheetah(Locomotion):
     normal_qvel_noise = True
     camera = {"trackbodyid": 1, "distance": 3.0, "elevation": -15.0}
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        return self.forward_reward_weight * forward_speed(
-            before, after
-        ) - self.ctrl_cost_weight * squares(action)
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        return {
+            "forward": self.forward_reward_weight * self.floor_velocity(before, after)[:, 0],
+            "ctrl": -self.ctrl_cost_weight * squares(action),
+        }

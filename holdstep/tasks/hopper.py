@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import View
 from holdstep.tasks.port import within
+from holdstep.tasks.view import View
 from holdstep.tasks.walker2d import Walker2d
 
 

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import Entry, View, flat, squares
+from holdstep.tasks.arithmetic import flat, squares
+from holdstep.tasks.base import Entry
 from holdstep.tasks.port import Locomotion, Upright, clipped, within
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -20,7 +22,7 @@ class HumanoidBody(Locomotion):
     include_qfrc_actuator_in_observation: bool = True
     include_cfrc_ext_in_observation: bool = True
 
-    needs = ("xipos", "cinert", "cvel", "qfrc_actuator", "cfrc_ext")
+    needs = ("xipos", "cinert", "cvel", "qfrc_actuator", "cfrc_ext", "ten_length", "ten_velocity")
     floor_coordinates = 2
     device_solver = "Newton"
     camera = {"trackbodyid": 1, "distance": 3.5, "lookat": (0, 0, 0.8), "elevation": -20.0}
@@ -42,6 +44,14 @@ class HumanoidBody(Locomotion):
                 parts.append(flat(getattr(view, name)[:, unused:]))
         return view.xp.concatenate(parts, axis=1)
 
+    def floor_position(self, view: View) -> Array:
+        mass = self.model.body_mass
+        return (view.xipos[..., :2] * mass[:, None]).sum(axis=1) / mass.sum()
+
+    def info(self, before: View, after: View) -> dict[str, Array]:
+        tendons = {"tendon_length": after.ten_length, "tendon_velocity": after.ten_velocity}
+        return super().info(before, after) | tendons
+
 
 @dataclass(kw_only=True)
 class Humanoid(HumanoidBody, Upright):
@@ -59,13 +69,11 @@ class Humanoid(HumanoidBody, Upright):
     def healthy(self, view: View) -> Array:
         return within(view.qpos[:, 2], self.healthy_z_range)
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        mass = self.model.body_mass
-        speed = ((after.xipos[..., 0] - before.xipos[..., 0]) * mass).sum(axis=1) / (
-            mass.sum() * after.dt
-        )
-        gain = self.forward_reward_weight * speed + self.healthy_reward * after.once(self.healthy)
-        contact = clipped(
-            after.xp, self.contact_cost_weight * squares(after.cfrc_ext), *self.contact_cost_range
-        )
-        return gain - (self.ctrl_cost_weight * squares(action) + contact)
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        contact = self.contact_cost_weight * squares(after.cfrc_ext)
+        return {
+            "forward": self.forward_reward_weight * self.floor_velocity(before, after)[:, 0],
+            "survive": self.healthy_reward * after.once(self.healthy),
+            "ctrl": -self.ctrl_cost_weight * squares(action),
+            "contact": -clipped(after.xp, contact, *self.contact_cost_range),
+        }

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import Entry, View
+from holdstep.tasks.base import Entry
 from holdstep.tasks.port import NoisyPort, clipped
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -31,14 +32,20 @@ class InvertedDoublePendulum(NoisyPort):
         )
         return xp.concatenate([view.qpos[:, :1], xp.sin(angles), xp.cos(angles), bounded], axis=1)
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        tip, spin = after.site_xpos[:, 0], after.qvel
+    def penalties(self, view: View) -> Array:
+        """(2, n): for the tip's distance, and for the poles' speeds."""
+        tip = view.site_xpos[:, 0]
         distance = 0.01 * tip[:, 0] ** 2 + (tip[:, 2] - 2) ** 2
-        return (
-            self.healthy_reward * ~self.terminated(after)
-            - distance
-            - (1e-3 * spin[:, 1] ** 2 + 5e-3 * spin[:, 2] ** 2)
-        )
+        return -view.xp.stack([distance, 1e-3 * view.qvel[:, 1] ** 2 + 5e-3 * view.qvel[:, 2] ** 2])
+
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        distance, velocity = after.once(self.penalties)
+        survive = self.healthy_reward * ~self.terminated(after)
+        return {"survive": survive, "distance": distance, "velocity": velocity}
+
+    def info(self, before: View, after: View) -> dict[str, Array]:
+        distance, velocity = after.once(self.penalties)
+        return {"distance_penalty": distance, "velocity_penalty": velocity}
 
     def terminated(self, after: View) -> Array:
         return after.site_xpos[:, 0, 2] <= 1

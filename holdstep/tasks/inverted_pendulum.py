@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import View
 from holdstep.tasks.port import NoisyPort
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -18,8 +18,8 @@ class InvertedPendulum(NoisyPort):
     set_point = (0.0, 0.0)
     camera = {"distance": 2.04}
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        return 1.0 - after.once(self.terminated)
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        return {"survive": 1.0 - after.once(self.terminated)}
 
     def terminated(self, after: View) -> Array:
         return abs(after.qpos[:, 1]) > 0.2

@@ -1,5 +1,6 @@
 """What the ports of Gymnasium's -v5 tasks share. Their models are the installed gymnasium's."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,9 +10,9 @@ import mujoco
 
 from holdstep import checks
 from holdstep.physics.arrays import Array
-from holdstep.physics.model import load_model
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import Task, View
+from holdstep.tasks.base import Task
+from holdstep.tasks.view import View
 
 ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
@@ -25,12 +26,22 @@ class Port(Task):
     default_camera_config: dict[str, Any] | None = None
 
     episode_steps: ClassVar[int] = 1000
+    keyframe = False  # Gymnasium starts from qpos0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.xml_file, str | os.PathLike):
+            raise ValueError(f"xml_file must be the path of an MJCF file, not {self.xml_file!r}.")
+        if not isinstance(self.default_camera_config, dict | None):
+            raise ValueError(
+                f"default_camera_config must be a dict, not {self.default_camera_config!r}."
+            )
+        builtin = (
+            Path(self.xml_file).name == str(self.xml_file) and (ASSETS / self.xml_file).is_file()
+        )
+        self.mjcf = ASSETS / self.xml_file if builtin else self.xml_file
 
     def load(self) -> mujoco.MjModel:
-        own = (
-            Path(self.xml_file).name != str(self.xml_file) or not (ASSETS / self.xml_file).is_file()
-        )
-        model = load_model(self.xml_file if own else ASSETS / self.xml_file, self.needs)
+        model = super().load()
         dt = model.opt.timestep * checks.count("frame_skip", self.frame_skip)
         self.control_hz, self.episode_seconds = 1 / dt, self.episode_steps * dt
         self.camera = self.default_camera_config or self.camera
@@ -45,14 +56,15 @@ class NoisyPort(Port):
     normal_qvel_noise: ClassVar[bool] = False
 
     def reset(self, rng: Rng) -> tuple[Array, Array, None]:
-        scale, model = self.reset_noise_scale, self.model
-        qpos = model.qpos0 + rng.uniform(-scale, scale, model.nq)
+        scale = checks.number("reset_noise_scale", self.reset_noise_scale)
+        model = self.model
+        qpos = self.nominal_qpos + rng.uniform(-scale, scale, model.nq)
         qvel = (
             rng.normal(0, scale, model.nv)
             if self.normal_qvel_noise
             else rng.uniform(-scale, scale, model.nv)
         )
-        return qpos, qvel, None
+        return qpos, self.nominal_qvel + qvel, None
 
 
 @dataclass(kw_only=True)
@@ -69,6 +81,24 @@ class Locomotion(NoisyPort):
 
     def observe(self, view: View, goal: Array, last_action: Array) -> Array:
         return view.xp.concatenate([self.posture(view), view.qvel], axis=1)
+
+    def floor_position(self, view: View) -> Array:
+        """The (n, floor_coordinates) point whose speed is rewarded."""
+        return view.qpos[:, : self.floor_coordinates]
+
+    def floor_velocity(self, before: View, after: View) -> Array:
+        return (after.once(self.floor_position) - before.once(self.floor_position)) / after.dt
+
+    def info(self, before: View, after: View) -> dict[str, Array]:
+        velocity = self.floor_velocity(before, after)
+        info = {"x_position": after.qpos[:, 0], "x_velocity": velocity[:, 0]}
+        if self.floor_coordinates == 1:
+            return info
+        return info | {
+            "y_position": after.qpos[:, 1],
+            "y_velocity": velocity[:, 1],
+            "distance_from_origin": after.xp.hypot(after.qpos[:, 0], after.qpos[:, 1]),
+        }
 
 
 @dataclass(kw_only=True)
@@ -87,10 +117,6 @@ class Upright(Locomotion):
             if self.terminate_when_unhealthy
             else super().terminated(after)
         )
-
-
-def forward_speed(before: View, after: View) -> Array:
-    return (after.qpos[:, 0] - before.qpos[:, 0]) / after.dt
 
 
 def within(values: Array, bounds: tuple[float, float]) -> Array:

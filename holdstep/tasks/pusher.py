@@ -7,8 +7,10 @@ import numpy as np
 
 from holdstep.physics.arrays import Array, pick
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import Entry, View, flat, squares
+from holdstep.tasks.arithmetic import flat, squares
+from holdstep.tasks.base import Entry
 from holdstep.tasks.port import Port
+from holdstep.tasks.view import View
 
 _BODIES = ("tips_arm", "object", "goal")
 _TRIES = 24  # each fails with probability 0.38, and all of them once in 10^10 resets
@@ -40,7 +42,9 @@ class Pusher(Port):
         xp = rng.xp
         places = rng.uniform((-0.3, -0.2), (0.0, 0.2), (_TRIES, 2))
         cylinder = pick(xp, places, ((places**2).sum(axis=2) > 0.17**2).argmax(axis=1))
-        qpos = xp.concatenate([rng.constant(self.model.qpos0[:-4]), cylinder, 0 * cylinder], axis=1)
+        qpos = xp.concatenate(
+            [rng.constant(self.nominal_qpos[:-4]), cylinder, 0 * cylinder], axis=1
+        )
         qvel = xp.concatenate(
             [rng.uniform(-0.005, 0.005, self.model.nv - 4), xp.zeros((rng.n, 4))], axis=1
         )
@@ -51,17 +55,13 @@ class Pusher(Port):
             [view.qpos[:, :7], view.qvel[:, :7], flat(view.xpos[:, self._bodies])], axis=1
         )
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
         hand, cylinder, target = (after.xpos[:, body] for body in self._bodies)
-        near, far = (
-            after.xp.sqrt(squares(cylinder - hand)),
-            after.xp.sqrt(squares(cylinder - target)),
-        )
-        return (
-            -self.reward_dist_weight * far
-            - self.reward_control_weight * squares(action)
-            - self.reward_near_weight * near
-        )
+        return {
+            "dist": -self.reward_dist_weight * after.xp.sqrt(squares(cylinder - target)),
+            "ctrl": -self.reward_control_weight * squares(action),
+            "near": -self.reward_near_weight * after.xp.sqrt(squares(cylinder - hand)),
+        }
 
     def floating_joints(self) -> list[str]:
         return ["obj_slidey", "obj_slidex"]

@@ -7,8 +7,10 @@ import mujoco
 
 from holdstep.physics.arrays import Array
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import Entry, View, squares
+from holdstep.tasks.arithmetic import squares
+from holdstep.tasks.base import Entry
 from holdstep.tasks.port import Port
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -33,7 +35,7 @@ class Reacher(Port):
         xp = rng.xp
         # Uniform over a disc, as Gymnasium's rejection sampling is.
         radius, angle = 0.2 * xp.sqrt(rng.uniform(size=1)), rng.uniform(0, 2 * math.pi, 1)
-        arm = self.model.qpos0[:2] + rng.uniform(-0.1, 0.1, 2)
+        arm = self.nominal_qpos[:2] + rng.uniform(-0.1, 0.1, 2)
         qpos = xp.concatenate([arm, radius * xp.cos(angle), radius * xp.sin(angle)], axis=1)
         return qpos, xp.concatenate([rng.uniform(-0.005, 0.005, 2), 0 * arm], axis=1), None
 
@@ -51,9 +53,11 @@ class Reacher(Port):
         ]
         return xp.concatenate(parts, axis=1)
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        distance = after.xp.sqrt(squares(after.once(self.offset)))
-        return -self.reward_dist_weight * distance - self.reward_control_weight * squares(action)
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        return {
+            "dist": -self.reward_dist_weight * after.xp.sqrt(squares(after.once(self.offset))),
+            "ctrl": -self.reward_control_weight * squares(action),
+        }
 
     def labels(self) -> list[Entry]:
         return [

@@ -9,7 +9,9 @@ from holdstep import checks
 from holdstep.physics.arrays import Array
 from holdstep.physics.model import compile_spec, read_spec
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import Entry, NormalisedTask, View, planar_tip, squares
+from holdstep.tasks.arithmetic import planar_tip, squares
+from holdstep.tasks.base import Entry, NormalisedTask
+from holdstep.tasks.view import View
 
 ACTUATORS = ("torque", "position", "filtered", "pid")
 LENGTHS, TORQUES = np.array([0.5, 0.4]), (25.0, 10.0)

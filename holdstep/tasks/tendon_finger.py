@@ -7,15 +7,9 @@ from holdstep.physics.arrays import Array
 from holdstep.signals import parts
 from holdstep.signals.profile import Profile
 from holdstep.signals.random import Rng
-from holdstep.tasks.base import (
-    BUS_DELAY,
-    COMMAND_LINK,
-    Entry,
-    NormalisedTask,
-    View,
-    planar_tip,
-    squares,
-)
+from holdstep.tasks.arithmetic import planar_tip, squares
+from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask
+from holdstep.tasks.view import View
 
 LENGTHS = np.array([0.05, 0.03, 0.02])
 SPOOL = 0.03  # metres of tendon for each turn of a motor

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from holdstep.physics.arrays import Array
-from holdstep.tasks.base import View, squares
-from holdstep.tasks.port import Upright, clipped, forward_speed, within
+from holdstep.tasks.arithmetic import squares
+from holdstep.tasks.port import Upright, clipped, within
+from holdstep.tasks.view import View
 
 
 @dataclass(kw_only=True)
@@ -34,8 +35,13 @@ class Walker2d(Upright):
             view.qpos[:, 2], self.healthy_angle_range
         )
 
-    def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        gain = self.forward_reward_weight * forward_speed(
-            before, after
-        ) + self.healthy_reward * after.once(self.healthy)
-        return gain - self.ctrl_cost_weight * squares(action)
+    def reward(self, before: View, after: View, action: Array, goal: Array) -> dict[str, Array]:
+        return {
+            "forward": self.forward_reward_weight * self.floor_velocity(before, after)[:, 0],
+            "survive": self.healthy_reward * after.once(self.healthy),
+            "ctrl": -self.ctrl_cost_weight * squares(action),
+        }
+
+    def info(self, before: View, after: View) -> dict[str, Array]:
+        height = after.qpos[:, 1] - self.nominal_qpos[1]
+        return super().info(before, after) | {"z_distance_from_origin": height}

@@ -13,8 +13,10 @@ import numpy as np
 import optax
 from gymnasium.vector import AutoresetMode
 
-from holdstep.loop.tick import EnvState, Outputs, Tick
+from holdstep.loop.state import EnvState, Outputs
+from holdstep.loop.tick import Tick
 from holdstep.physics.arrays import Array
+from holdstep.signals.action_scale import ActionScale
 from holdstep.storage.network import OBSERVATION_CLIP, Network, perceptron
 from holdstep.train.hosts import AXIS
 from holdstep.train.settings import annealed_rate
@@ -55,7 +57,7 @@ class Learner(NamedTuple):
 
 class Envs(NamedTuple):
     state: EnvState
-    returns: Array  # (n,), of the episodes so far
+    returns: Array  # (n, 1 + terms): of the episodes so far, and then of each term of the reward
 
 
 class Batch(NamedTuple):
@@ -67,7 +69,8 @@ class Batch(NamedTuple):
     reward: Array
     terminated: Array
     done: Array
-    returns: Array  # of the episode so far, like its length
+    diverged: Array
+    returns: Array  # as in `Envs`
     length: Array
 
 
@@ -75,7 +78,11 @@ class Ppo:
     def __init__(self, tick: Tick, settings: dict[str, Any]) -> None:
         self.tick, self.settings, self.size = tick, settings, tick.perception.size
         self.low, self.high = tick.perception.action_bounds
-        self.centre, self.reach = (self.high + self.low) / 2, (self.high - self.low) / 2
+        self.scale = ActionScale.of_bounds(self.low, self.high)
+        self.terms = tick.blueprint.signature.terms
+
+    def start(self, keys: Array) -> Envs:
+        return Envs(self.tick.reset(keys), self.tick.xp.zeros((len(keys), 1 + len(self.terms))))
 
     def inputs(self, seen: Outputs) -> Array:
         parts = [seen.obs, seen.true_obs] if self.settings["privileged_critic"] else [seen.obs]
@@ -121,9 +128,11 @@ class Ppo:
                 + noise
             )
             state, outcome, final = tick.step(
-                envs.state, self.centre + self.reach * action, AutoresetMode.SAME_STEP
+                envs.state, self.scale(action), AutoresetMode.SAME_STEP
             )
-            done, returns = outcome.terminated | outcome.truncated, envs.returns + outcome.reward
+            done = outcome.terminated | outcome.truncated
+            earned = [outcome.reward, *(final.terms[name] for name in self.terms)]
+            returns = envs.returns + xp.stack(earned, axis=1)
             row = Batch(
                 inputs,
                 self.inputs(final),
@@ -131,10 +140,11 @@ class Ppo:
                 outcome.reward,
                 outcome.terminated,
                 done,
+                outcome.diverged,
                 returns,
                 envs.state.ticks + 1,
             )
-            return Envs(state, xp.where(done, 0, returns)), row
+            return Envs(state, xp.where(done[:, None], 0, returns)), row
 
         return tick.flow.scan(step, envs, xp.exp(learner.weights.log_std) * noise)
 

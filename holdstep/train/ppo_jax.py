@@ -1,5 +1,6 @@
 """The training loop of `ppo-jax`, on a device or driving the `cpu` backend."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +15,9 @@ from holdstep.signals.random import seed_keys
 from holdstep.storage.network import Network
 from holdstep.train.hosts import AXIS, SPLIT, WHOLE, Hosts
 from holdstep.train.ppo import Batch, Envs, Learner, Ppo
-from holdstep.train.progress import Job, Progress
+from holdstep.train.progress import Ended, Job, Progress
 
-# (learner, envs, (iteration, progress)) -> (learner, envs, (episodes, returns, lengths))
+# (learner, envs, (iteration, progress)) -> (learner, envs, the totals that `_ended` reads)
 Iteration = Callable[[Learner, Envs, Array], tuple[Learner, Envs, Array]]
 
 
@@ -41,12 +42,12 @@ def learn(job: Job) -> None:
     tick = Session(run.setup.config().replace(backend=run.manifest["backend"]), len(own)).tick
     ppo, keys = Ppo(tick, settings), seed_keys(env_seed + own.start, len(own))
     if tick.xp is np:
-        envs, iterate = Envs(tick.reset(keys), np.zeros(len(own))), _on_cpu(ppo, hosts, env_seed)
+        envs = ppo.start(keys)
+        iterate = _on_cpu(ppo, hosts, env_seed)
     else:
-        start = hosts.compile(
-            lambda keys: Envs(tick.reset(keys), jnp.zeros(len(keys))), SPLIT, SPLIT
-        )
-        envs, iterate = start(hosts.spread(keys, SPLIT)), _on_device(ppo, hosts, env_seed)
+        start = hosts.compile(tick.flow.compile(ppo.start), SPLIT, SPLIT)
+        envs = start(hosts.spread(keys, SPLIT))
+        iterate = _on_device(ppo, hosts, env_seed)
     width = (
         envs.state.outputs.obs.shape[1]
         + settings["privileged_critic"] * envs.state.outputs.true_obs.shape[1]
@@ -60,21 +61,26 @@ def learn(job: Job) -> None:
         local = hosts.local(learner)
         return ppo.network(local), {str(k): leaf for k, leaf in enumerate(jax.tree.leaves(local))}
 
-    progress = Progress(job) if hosts.is_first else None
-    each, steps, going = settings["num_envs"] * settings["rollout"], first, True
-    try:
+    each = settings["num_envs"] * settings["rollout"]
+    steps = first
+    going = True
+    with contextlib.ExitStack() as stack:
+        stack.callback(tick.close)
+        progress = stack.enter_context(Progress(job, snapshot)) if hosts.is_first else None
         while going:
             clock = np.array([steps // each, steps / settings["steps"]], np.float32)
             learner, envs, totals = iterate(learner, envs, clock)
             steps += each
-            count, returns, lengths = hosts.local(totals).tolist()
-            episodes = [(returns / count, lengths / count)] * round(count) if count else []
-            going = hosts.agree(progress is not None and progress.report(steps, episodes, snapshot))
-    finally:
-        if progress:
-            progress.close()
-    if progress:
-        progress.draw()
+            ended = _ended(ppo, hosts.local(totals).tolist())
+            going = hosts.agree(progress is not None and progress.report(steps, ended))
+
+
+def _ended(ppo: Ppo, totals: list[float]) -> Ended:
+    count, diverged, *sums = totals
+    length, score, *terms = (total / max(count, 1) for total in sums)
+    return Ended(
+        [(score, length)] * round(count), round(diverged), dict(zip(ppo.terms, terms, strict=True))
+    )
 
 
 def _key(seed: Array, clock: Array) -> Array:
@@ -86,12 +92,13 @@ def _key(seed: Array, clock: Array) -> Array:
 def _learn_from(
     ppo: Ppo, learner: Learner, batch: Batch, key: Array, clock: Array
 ) -> tuple[Learner, Array]:
-    totals = jnp.stack([(batch.done * x).sum() for x in (1.0, batch.returns, batch.length)])
+    counted = (1.0, batch.diverged, batch.length, *jnp.moveaxis(batch.returns, -1, 0))
+    totals = jnp.stack([jnp.where(batch.done, x, 0.0).sum() for x in counted])
     return ppo.update(learner, batch, key, clock[1]), jax.lax.psum(totals, AXIS)
 
 
 def _on_device(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
-    """Rollout and update are one program, and only three numbers come back from it."""
+    """Rollout and update are one program, and only a few numbers come back from it."""
 
     def iterate(
         learner: Learner, envs: Envs, clock: Array, seed: Array

@@ -2,6 +2,8 @@
 
 import collections
 import csv
+import shlex
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +17,8 @@ from holdstep.storage.network import Network
 from holdstep.storage.runs import Run
 
 RECENT = 20  # the least number of episodes in a reported mean
-_COLUMNS = ("steps", "seconds", "return", "length")
+_COLUMNS = ("steps", "seconds", "return", "length", "diverged")
+Snapshot = Callable[[], tuple[Network, dict[str, Any]]]
 
 
 class Job(NamedTuple):
@@ -30,63 +33,110 @@ class Job(NamedTuple):
     checkpoint_seconds: float
 
 
-class Progress:
-    def __init__(self, job: Job) -> None:
-        run, first, last = job.run, job.first, job.settings["steps"]
-        self.run, self.steps, self.last, self.until = run, first, last, job.until
-        self._period, self._saved_at = job.checkpoint_seconds, time.monotonic()
-        self._file = run.folder / "progress.csv"
-        self._rows = self._rows_up_to(first)
-        self._began = time.monotonic() - (self._rows[-1][1] if self._rows else 0)
-        self._recent: collections.deque[tuple[float, float]] = collections.deque(maxlen=RECENT)
-        self._board = Writer(str(run.folder / "tensorboard"))
-        self._bar = tqdm(total=last, initial=first, unit=" steps", unit_scale=True, disable=None)
+class Ended(NamedTuple):
+    """Episodes that have ended."""
 
-    def _rows_up_to(self, steps: int) -> list[list[float]]:
+    episodes: list[tuple[float, float]]  # the return and the length of each
+    diverged: int  # how many of them did
+    terms: dict[str, float]  # each term of the reward, as the mean of its sums over an episode
+
+
+class Progress:
+    """A context manager. Leaving it by Ctrl-C saves a checkpoint."""
+
+    def __init__(self, job: Job, snapshot: Snapshot) -> None:
+        self.run = job.run
+        self.steps = job.first
+        self.last = job.settings["steps"]
+        self.until = job.until
+        self._snapshot = snapshot
+        self._period = job.checkpoint_seconds
+        self._saved_at = time.monotonic()
+        self._file = self.run.folder / "progress.csv"
+        self._rows = self._rows_up_to(job.first)
+        self._began = time.monotonic() - (self._rows[-1]["seconds"] if self._rows else 0)
+        self._recent: collections.deque[tuple[float, float]] = collections.deque(maxlen=RECENT)
+        self._ended = self._diverged = 0
+        self._board = Writer(str(self.run.folder / "tensorboard"))
+        self._bar = tqdm(
+            total=self.last, initial=job.first, unit=" steps", unit_scale=True, disable=None
+        )
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._bar.close()
+        try:
+            if kind is KeyboardInterrupt:
+                self._save()
+                folder = shlex.quote(str(self.run.folder))
+                print(
+                    f"Stopped, with a checkpoint at {self.steps:,} steps. To go on: holdstep train "
+                    f"{self.run.setup.env_id} --out {folder} --resume",
+                    file=sys.stderr,
+                )
+        finally:
+            self._board.close()
+        if self._diverged:
+            print(
+                f"{self._diverged:,} of {self._ended:,} episodes diverged: the simulation blew up, "
+                "or the reward or the observation was NaN. progress.csv shows when.",
+                file=sys.stderr,
+            )
+        if kind is None:
+            self._draw()
+
+    def _rows_up_to(self, steps: int) -> list[dict[str, float]]:
         if not self._file.is_file():
             return []
         with self._file.open(newline="", encoding="utf-8-sig") as file:
-            rows = [[float(cell) for cell in row] for row in list(csv.reader(file))[1:]]
-        return [[int(row[0]), *row[1:]] for row in rows if row[0] <= steps]
+            rows = [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+        return [row | {"steps": int(row["steps"])} for row in rows if row["steps"] <= steps]
 
-    def report(
-        self,
-        steps: int,
-        episodes: list[tuple[float, float]],
-        snapshot: Callable[[], tuple[Network, dict[str, Any]]],
-    ) -> bool:
-        """Take the (return, length) of the episodes just ended. Returns whether to go on."""
+    def report(self, steps: int, ended: Ended) -> bool:
+        """Take in the episodes that have ended since the last report. Returns whether to go on."""
         self._bar.update(steps - self.steps)
-        self.steps, reached = steps, False
-        self._recent.extend(episodes)
-        if episodes:
-            mean, length = np.mean(
-                episodes if len(episodes) > RECENT else self._recent, axis=0
-            ).tolist()
-            self._rows.append(
-                [steps, round(time.monotonic() - self._began, 2), round(mean, 3), round(length, 1)]
-            )
-            self._bar.set_postfix_str(f"return {mean:.1f}", refresh=False)
-            self._board.add_scalar("episode/return", mean, steps)
-            self._board.add_scalar("episode/length", length, steps)
-            reached = self.until is not None and len(self._recent) == RECENT and mean >= self.until
+        self.steps = steps
+        reached = bool(ended.episodes) and self._log(ended)
         finished = reached or steps >= self.last
         if finished or time.monotonic() - self._saved_at >= self._period:
-            self.run.save(steps, *snapshot())
-            write_atomically(self._file, to_csv([_COLUMNS, *self._rows]))
-            self._board.flush()
-            self._saved_at = time.monotonic()
+            self._save()
         return not finished
 
-    def close(self) -> None:
-        self._bar.close()
-        self._board.close()
+    def _log(self, ended: Ended) -> bool:
+        """Returns whether the return has reached `until`."""
+        self._recent.extend(ended.episodes)
+        self._ended += len(ended.episodes)
+        self._diverged += ended.diverged
+        episodes = ended.episodes if len(ended.episodes) > RECENT else self._recent
+        mean, length = np.mean(episodes, axis=0).tolist()
+        scores = {"return": round(mean, 3), "length": round(length, 1), "diverged": ended.diverged}
+        scores |= {name: round(total, 4) for name, total in ended.terms.items()}
+        seconds = round(time.monotonic() - self._began, 2)
+        self._rows.append({"steps": self.steps, "seconds": seconds, **scores})
+        for name, value in scores.items():
+            self._board.add_scalar(f"episode/{name}", value, self.steps)
+        warning = f", {self._diverged:,} diverged" * bool(self._diverged)
+        self._bar.set_postfix_str(f"return {mean:.1f}{warning}", refresh=False)
+        return self.until is not None and len(self._recent) == RECENT and mean >= self.until
 
-    def draw(self) -> None:
+    def _save(self) -> None:
+        self.run.save(self.steps, *self._snapshot())
+        columns = list(dict.fromkeys([*_COLUMNS, *(name for row in self._rows for name in row)]))
+        cells = [
+            [row.get(name, 0 if name == "diverged" else "") for name in columns]
+            for row in self._rows
+        ]
+        write_atomically(self._file, to_csv([columns, *cells]))
+        self._board.flush()
+        self._saved_at = time.monotonic()
+
+    def _draw(self) -> None:
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(6, 3.5), layout="constrained")
         axes = figure.add_subplot(xlabel="env steps", ylabel="return of training episodes")
-        axes.plot([row[0] for row in self._rows], [row[2] for row in self._rows])
+        axes.plot([row["steps"] for row in self._rows], [row["return"] for row in self._rows])
         axes.grid(alpha=0.3)
         write_figure(self.run.folder / "curve.png", figure)

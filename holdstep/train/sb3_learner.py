@@ -1,5 +1,6 @@
 """SB3's PPO, SAC and TD3 on the native VecEnv, with checkpoints that hold no pickle."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -10,12 +11,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from holdstep.envs.sb3 import make_sb3
+from holdstep.envs.sb3 import HoldstepVecEnv, make_sb3
 from holdstep.evaluation.sb3_policies import network_of
+from holdstep.physics.arrays import tree_map
+from holdstep.signals.action_scale import ActionScale
 from holdstep.storage.network import OBSERVATION_CLIP, Network
 from holdstep.storage.runs import Run
-from holdstep.train.progress import Job, Progress
+from holdstep.tasks.layout import Layout
+from holdstep.train.progress import Ended, Job, Progress
 from holdstep.train.settings import annealed_rate
 
 _REPORT_STEPS = 1000  # between reports, for the algorithms that have no long rollout
@@ -29,16 +34,19 @@ def learn(job: Job) -> None:
     model.env.seed(env_seed)
     if stored is not None:
         _restore(model, stored)
-    progress = Progress(job)
     try:
-        reporter = _Reporter(progress, first)
-        model.learn(settings["steps"] - first, callback=reporter, log_interval=None)
-        if reporter.going:
-            reporter.report()
+        with Progress(job, functools.partial(_snapshot, model)) as progress:
+            reporter = _Reporter(progress, first, model.env.unwrapped)
+            try:
+                model.learn(settings["steps"] - first, callback=reporter, log_interval=None)
+            except KeyboardInterrupt:
+                progress.steps = first + model.num_timesteps
+                raise
+            if reporter.going:
+                reporter.report()
     finally:
-        progress.close()
+        model.env.close()
         torch.set_num_threads(threads)
-    progress.draw()
 
 
 def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
@@ -50,7 +58,7 @@ def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
         **run.setup.keywords,
     )
     normalised = VecNormalize(  # SAC fits its temperature to the rewards' own scale
-        _UnitActions(env) if algo == "ppo" else env,
+        _ForLearning(env),
         norm_reward=algo != "sac",
         clip_obs=OBSERVATION_CLIP,
         gamma=gamma,
@@ -99,37 +107,51 @@ def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
     return model
 
 
-class _UnitActions(VecEnvWrapper):
-    """Gives PPO actions within -1 and 1, as SAC and TD3 have, whatever a motor's units."""
+class _ForLearning(VecEnvWrapper):
+    """Flat observations, and actions within -1 and 1 whatever a motor's units."""
 
-    def __init__(self, env: Any) -> None:
-        space = env.action_space
-        super().__init__(env, action_space=gym.spaces.Box(-1, 1, space.shape))
+    def __init__(self, env: HoldstepVecEnv) -> None:
+        space: Any = env.action_space
+        self._layout = Layout.of_space(env.observation_space)
+        flat = gym.spaces.Box(-np.inf, np.inf, (self._layout.size,), np.float64)
+        super().__init__(env, flat, gym.spaces.Box(-1, 1, space.shape))
         self.bounds = space.low.astype(float), space.high.astype(float)
+        self._scale = ActionScale.of_bounds(*self.bounds)
 
-    def reset(self) -> Any:
-        return self.venv.reset()
+    def reset(self) -> np.ndarray:
+        return self._layout.join(np, self.venv.reset())
 
     def step_async(self, actions: np.ndarray) -> None:
-        low, high = self.bounds
-        self.venv.step_async((high + low) / 2 + actions * (high - low) / 2)
+        self.venv.step_async(self._scale(actions))
 
-    def step_wait(self) -> Any:
-        return self.venv.step_wait()
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, reward, done, infos = self.venv.step_wait()
+        for i in done.nonzero()[0] if self._layout.is_dict else ():
+            last = tree_map(lambda part: part[None], infos[i]["terminal_observation"])
+            infos[i]["terminal_observation"] = self._layout.join(np, last)[0]
+        return self._layout.join(np, obs), reward, done, infos
 
 
 class _Reporter(BaseCallback):
     """Reports between rollouts, when the weights are those of a finished update."""
 
-    def __init__(self, progress: Progress, first: int) -> None:
+    def __init__(self, progress: Progress, first: int, env: HoldstepVecEnv) -> None:
         super().__init__()
-        self.progress, self.first, self.going = progress, first, True
-        self._episodes: list[tuple[float, float]] = []
+        self.progress = progress
+        self.first = first
+        self.going = True
+        self._terms = env.session.blueprint.signature.terms
+        self._sums = np.zeros((env.num_envs, len(self._terms)))
+        self._ended: list[list[float]] = []  # return, length, diverged, and each term's sum
 
     def _on_step(self) -> bool:
+        infos = self.locals["infos"]
+        if self._terms:
+            self._sums += [[info[name] for name in self._terms] for info in infos]
         for i in self.locals["dones"].nonzero()[0]:
-            episode = self.locals["infos"][i]["episode"]
-            self._episodes.append((episode["r"], episode["l"]))
+            episode = infos[i]["episode"]
+            self._ended.append([episode["r"], episode["l"], infos[i]["diverged"], *self._sums[i]])
+            self._sums[i] = 0
         return self.going
 
     def _on_rollout_start(self) -> None:
@@ -140,25 +162,30 @@ class _Reporter(BaseCallback):
             self.report()
 
     def report(self) -> None:
-        episodes, self._episodes = self._episodes, []
-        self.going = self.progress.report(
-            self.first + self.model.num_timesteps, episodes, self._snapshot
+        rows = np.reshape(self._ended, (-1, 3 + len(self._terms)))
+        self._ended = []
+        terms = rows[:, 3:].sum(axis=0) / max(len(rows), 1)
+        ended = Ended(
+            episodes=[(score, length) for score, length in rows[:, :2].tolist()],
+            diverged=int(rows[:, 2].sum()),
+            terms=dict(zip(self._terms, terms.tolist(), strict=True)),
         )
+        self.going = self.progress.report(self.first + self.model.num_timesteps, ended)
 
-    def _snapshot(self) -> tuple[Network, dict[str, Any]]:
-        model: Any = self.model
-        arrays = {f"weights/{name}": value.cpu().numpy() for name, value in _tensors(model).items()}
-        for name, optimizer in _optimizers(model).items():
-            for index, moments in optimizer.state_dict()["state"].items():
-                arrays |= {
-                    f"{name}/{index}/{key}": value.cpu().numpy() for key, value in moments.items()
-                }
-        for name in ("obs_rms", "ret_rms"):
+
+def _snapshot(model: Any) -> tuple[Network, dict[str, Any]]:
+    arrays = {f"weights/{name}": value.cpu().numpy() for name, value in _tensors(model).items()}
+    for name, optimizer in _optimizers(model).items():
+        for index, moments in optimizer.state_dict()["state"].items():
             arrays |= {
-                f"{name}/{key}": value for key, value in vars(getattr(model.env, name)).items()
+                f"{name}/{index}/{key}": value.cpu().numpy() for key, value in moments.items()
             }
-        network = network_of(model, model.env)
-        return network if network.squashed else network.stretched(*model.env.bounds), arrays
+    for name in ("obs_rms", "ret_rms"):
+        arrays |= {f"{name}/{key}": value for key, value in vars(getattr(model.env, name)).items()}
+    network = network_of(model.policy, model.env)
+    if network is None:
+        raise ValueError("Training has diverged: the policy's weights are no longer finite.")
+    return network.stretched(*model.env.bounds), arrays
 
 
 def _tensors(model: Any) -> dict[str, Any]:

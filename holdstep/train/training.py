@@ -1,19 +1,25 @@
 """`train`: start or resume a run."""
 
+import contextlib
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from holdstep import checks
+from holdstep.checks import is_file
 from holdstep.envs.registration import full_id
 from holdstep.envs.session import Session
-from holdstep.loop.blueprint import Blueprint
+from holdstep.loop.plain import encode
+from holdstep.storage.env_tables import spelt_out
 from holdstep.storage.files import to_json
 from holdstep.storage.model_copies import same_model
+from holdstep.storage.records import check_record
 from holdstep.storage.runs import Run
 from holdstep.storage.setups import EnvSetup
 from holdstep.train.progress import Job
@@ -43,10 +49,18 @@ def train(
     if resume:
         run = Run.open(out)
         _check_unchanged(run, setup, algo, seed, given)
+        check_record(run.setup.blueprint(), run.setup.record, str(run.folder))
     else:
         run = _start(
             out, setup, algo or "ppo", checks.count("seed", seed or 0, 0, 2**32 - 1), given
         )
+    with run.exclusively() if _is_first_host(run.manifest["algo"]) else contextlib.nullcontext():
+        run = Run.open(out)  # as it is now that no other process can change it
+        _go_on(run, given, until, checkpoint_seconds)
+    return run
+
+
+def _go_on(run: Run, given: dict[str, Any], until: float | None, checkpoint_seconds: float) -> None:
     manifest = run.manifest
     if manifest["algo"] == "ppo-jax":
         from holdstep.train.ppo_jax import learn
@@ -54,18 +68,23 @@ def train(
         from holdstep.train.sb3_learner import learn
     own = settings_for(manifest["algo"], "", manifest["settings"] | given)
     first, _, stored = run.load() if run.checkpoint.exists() else (0, None, None)
-    if first < own["steps"]:
-        if own["steps"] != manifest["settings"]["steps"]:
-            _once(manifest["algo"], lambda: run.extend(own["steps"]))
-        # A resumed run goes on with other episodes than those that it began with.
-        env_seed = (manifest["seed"] * 1_000_003 + first + 1_000_000) % 2**31
-        learn(Job(run, own, env_seed, first, stored, until, checkpoint_seconds))
-    else:
-        print(
-            f"{run.folder} has {first:,} steps already. Give more --steps to go on.",
-            file=sys.stderr,
-        )
-    return run
+    if first >= own["steps"]:
+        message = f"{run.folder} has {first:,} steps already. Give more --steps to go on."
+        print(message, file=sys.stderr)
+        return
+    if own["steps"] != manifest["settings"]["steps"]:
+        _once(manifest["algo"], lambda: run.extend(own["steps"]))
+    # A resumed run goes on with other episodes than those that it began with.
+    env_seed = (manifest["seed"] * 1_000_003 + first + 1_000_000) % 2**31
+    learn(Job(run, own, env_seed, first, stored, until, checkpoint_seconds))
+
+
+def _is_first_host(algo: str) -> bool:
+    if algo != "ppo-jax":
+        return True
+    import jax
+
+    return jax.process_index() == 0
 
 
 def _start(
@@ -120,20 +139,44 @@ def _check_unchanged(
         name for name, value in asked.items() if value is not None and value != stored.get(name)
     ]
     if not changed and setup.keywords:
-        ours, theirs = run.setup, run.setup.with_keywords(**setup.keywords)
-        changed = ["backend"] * (
-            theirs.keywords.pop("backend", "auto") not in ("auto", own["backend"])
-        )
-        # The run has its own copy of a model, so that is compared by content.
-        tables = [
-            s.to_dict()["keywords"] | dict.fromkeys(own["env"]["files"]) for s in (ours, theirs)
-        ]
-        before, now = (json.loads(to_json(table)) for table in tables)
-        changed += [name for name in now if now[name] != before.get(name)]
-        if not (changed or same_model(*(Blueprint(s.config()).model for s in (ours, theirs)))):
-            changed = ["model"]
+        changed = _changed_keywords(run, setup.keywords)
     if changed:
         raise ValueError(
             f"A resumed run keeps its setup, and {run.folder} has another {' or '.join(changed)}. "
             "Leave that out, or start a new run."
         )
+
+
+def _changed_keywords(run: Run, keywords: dict[str, Any]) -> list[str]:
+    if keywords.get("backend", "auto") not in ("auto", run.manifest["backend"]):
+        return ["backend"]
+    ours = run.setup
+    kept = dict(ours.keywords)
+    if "xml_file" in keywords:
+        kept.pop("model", None)
+    theirs = EnvSetup(ours.env_id, kept | keywords)
+    theirs.keywords.pop("backend", None)
+    blueprints = [setup.blueprint() for setup in (ours, theirs)]
+
+    def content(path: Any) -> str | None:
+        """The run has its own copy of each file."""
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest() if is_file(path) else None
+
+    before, now = (
+        json.loads(to_json(encode(spelt_out(setup, blueprint), content)))
+        for setup, blueprint in zip((ours, theirs), blueprints, strict=True)
+    )
+    changed = [name for name in now if _plain(now[name]) != _plain(before.get(name))]
+    return changed or ["model"] * (not same_model(*(b.model for b in blueprints)))
+
+
+def _plain(value: Any) -> Any:
+    """An encoded keyword with its tuples, arrays and functions as a command line gives them."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if not isinstance(value, dict):
+        return value
+    for key in ("$tuple", "$array", "$name"):
+        if key in value:
+            return _plain(value[key])
+    return {key: _plain(item) for key, item in value.items()}

@@ -10,11 +10,12 @@ from gymnasium import wrappers
 
 from holdstep import checks
 from holdstep.envs.base import EnvBase
-from holdstep.envs.session import Seed, Session, checked_action, episode_keys
+from holdstep.envs.session import Seed, episode_keys
 from holdstep.physics.arrays import HOST, Array
 from holdstep.signals.clock import Clock
 from holdstep.signals.random import Purpose, next_episode
 from holdstep.wrappers.effects import Effect
+from holdstep.wrappers.entries import Entries
 from holdstep.wrappers.stages import Signal, Site
 
 # What `gym.make` itself adds. These change neither observations nor actions.
@@ -31,15 +32,9 @@ _TRANSPARENT = (
 def rebuilt(env: Any, effect: Effect) -> Any:
     """A copy of the stack `env`, around a new holdstep env that has `effect` too."""
     twin = object.__new__(type(env))
-    vars(twin).update(
-        {
-            key: list(v) if isinstance(v, list) else v
-            for key, v in vars(env).items()
-            if key != "_viewer"
-        }
-    )
+    vars(twin).update({key: list(v) if isinstance(v, list) else v for key, v in vars(env).items()})
     if isinstance(env, EnvBase):
-        twin.session = Session(effect.configure(env.config), env.session.num_envs, env.session.mode)
+        twin.session = env.session.with_config(effect.configure(env.config))
     elif isinstance(env, _TRANSPARENT):
         twin.env = rebuilt(vars(env)["env"], effect)
     else:
@@ -50,10 +45,11 @@ def rebuilt(env: Any, effect: Effect) -> Any:
     return twin
 
 
-def _stack(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
+    """`env` and all that it wraps, the outermost first."""
     yield env
     if env is not env.unwrapped:
-        yield from _stack(env.env)
+        yield from layers(env.env)
 
 
 def tick_seconds(env: Any) -> float:
@@ -83,36 +79,41 @@ class Foreign:
         dt: float | None,
         spaces: tuple[gym.Space[Any], gym.Space[Any]],
     ) -> None:
-        self.space, self.action_space = spaces
-        if not isinstance(self.space, gym.spaces.Box):
-            raise ValueError(
-                f"{type(effect).__name__} needs a Box observation space, not {self.space}."
-            )
-        size = self.space.low.size
-        inner = [layer.foreign.stage.site for layer in _stack(env) if isinstance(layer, Effect)]  # type: ignore[attr-defined]
+        space, self.action_space = spaces
+        self._entries = entries = Entries(space)
+        size = entries.layout.size
+        inner = [layer.foreign.stage.site for layer in layers(env) if isinstance(layer, Effect)]  # type: ignore[attr-defined]
         if dt is None:
             dt = inner[0].clock.dt if inner else tick_seconds(env)
-        clock, horizon = (
-            Clock(checks.positive("dt", dt), 1),
-            getattr(env.spec, "max_episode_steps", None),
-        )
         site = Site(
-            clock, horizon, Purpose.WRAPPER + 2 * len(inner), np.zeros(size, int), np.zeros(size)
+            clock=Clock(checks.positive("dt", dt), 1),
+            horizon=getattr(env.spec, "max_episode_steps", None),
+            stream=Purpose.WRAPPER + 2 * len(inner),
+            layout=entries.layout,
+            whole=entries.whole,
+            groups=np.zeros(size, int),
+            noise=np.zeros(size),
         )
-        self._inherits = bool(inner) and len(inner[0].groups) == size
+        self._inherits = bool(inner) and inner[0].layout.shapes == entries.layout.shapes
         if self._inherits:
             site = site._replace(groups=inner[0].groups, noise=inner[0].noise)
         self.stage = effect.stage(site, self.action_space)
-        if not (self.stage.keeps_bounds and self.space.dtype and self.space.dtype.kind == "f"):
-            self.space = gym.spaces.Box(
-                -np.inf, np.inf, self.space.shape, np.result_type(self.space.dtype, np.float32).type
-            )
-        self.keys: Array = None
+        self.space = entries.space if self.stage.keeps_bounds else entries.unbounded()
+        self.keys: Any = None
 
-    def signal(self, obs: Array, info: dict[str, Any], n: int) -> Signal:
-        value = np.array(obs, float).reshape(n, -1)
-        return Signal(
-            value, np.reshape(info["age"], (n, -1)) if self._inherits else np.zeros(value.shape)
+    def signal(self, obs: Any, info: dict[str, Any], n: int) -> Signal:
+        """From an observation, or from a batch of n."""
+        return Signal(self.flat(obs, n), self.ages(info, n))
+
+    def flat(self, obs: Any, n: int) -> Array:
+        return self._entries.flat(obs, n)
+
+    def ages(self, info: dict[str, Any], n: int) -> Array:
+        """Those that inner wrappers have given the entries."""
+        return (
+            self.flat(info["age"], n)
+            if self._inherits
+            else np.zeros((n, self._entries.layout.size))
         )
 
     def reset(self, signal: Signal, seed: Seed, mask: Array = None) -> None:
@@ -142,7 +143,7 @@ class Foreign:
         if not self.stage.commands:
             return action
         shape = (*lead, *(self.action_space.shape or ()))
-        flat = checked_action(action, shape).reshape(len(self.keys), -1)
+        flat = checks.action(action, shape).reshape(len(self.keys), -1)
         self.state, acting = self.stage.command(self.state, self.keys, self.ticks + 1, flat)
         kind = getattr(action, "dtype", self.action_space.dtype)
         return acting.reshape(shape).astype(kind)
@@ -151,9 +152,10 @@ class Foreign:
         self.ticks = self.ticks + 1
         self.state, self.shown = self.stage.update(self.state, self.keys, self.ticks, signal)
 
-    def output(self, lead: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """The observation, and the age of each of its entries."""
-        shape = (*lead, *(self.space.shape or ()))
-        return self.shown.value.reshape(shape).astype(self.space.dtype), self.shown.age.reshape(
-            shape
-        ).copy()
+    def output(self, true: Any, rows: int | slice = slice(None)) -> tuple[Any, Any]:
+        """The observation that stands for `true`, and the age of each of its entries."""
+        value, age = self.shown
+        dt = self.stage.site.clock.dt
+        # What is not interpolated is of the last whole tick.
+        age = np.where(self._entries.whole, np.ceil(age / dt - 1e-6) * dt, age)
+        return self._entries.observation(value[rows], true), self._entries.layout.split(age[rows])

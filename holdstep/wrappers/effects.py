@@ -13,8 +13,8 @@ import numpy as np
 from holdstep import checks
 from holdstep.checks import Range
 from holdstep.estimators.base import Estimator
-from holdstep.estimators.registry import get_estimator
 from holdstep.loop.config import Config, as_noise, as_profile
+from holdstep.loop.plain import as_estimator, decode
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor, add_delays
@@ -40,7 +40,7 @@ class Effect(ABC):
 
 class SensorModel(Effect):
     def __init__(self, env: Any, sensors: Any, dt: float | None = None) -> None:
-        self.sensors = as_profile(sensors)
+        self.sensors = as_profile(decode(sensors))
         self.attach(env, sensors=self.sensors, dt=dt)
 
     def configure(self, config: Config) -> Config:
@@ -71,7 +71,7 @@ class SensorDelay(Effect):
 
 class SensorNoise(Effect):
     def __init__(self, env: Any, noise: Any, dt: float | None = None) -> None:
-        self.noise = noise
+        self.noise = decode(noise)
         self.attach(env, noise=noise, dt=dt)
 
     def configure(self, config: Config) -> Config:
@@ -80,7 +80,12 @@ class SensorNoise(Effect):
         return config.replace(sensor_noise=both)
 
     def stage(self, site: Site, action_space: gym.Space[Any]) -> Stage:
-        return stages.Measuring(site, (Sensor("obs", noise=self.noise),))
+        if not isinstance(self.noise, dict):
+            return stages.Measuring(site, (Sensor("obs", noise=self.noise),))
+        noise = np.zeros(site.layout.size)
+        for part, deviation in as_noise(self.noise).items():
+            noise[site.entries(part, None, part)] = deviation
+        return stages.Measuring(site, (Sensor("obs", noise=tuple(noise)),))
 
 
 class ActionDelay(Effect):
@@ -118,11 +123,9 @@ class EstimateState(Effect):
         velocities: Any = None,
         dt: float | None = None,
     ) -> None:
-        self.estimator, self.positions, self.velocities = (
-            get_estimator(estimator),
-            positions,
-            velocities,
-        )
+        self.estimator = as_estimator(estimator)
+        self.positions = decode(positions)
+        self.velocities = decode(velocities)
         self.attach(env, estimator=estimator, positions=positions, velocities=velocities, dt=dt)
 
     def configure(self, config: Config) -> Config:

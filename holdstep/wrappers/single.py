@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from holdstep.envs.base import EnvBase
+from holdstep.loop.plain import for_spec
 from holdstep.wrappers import effects
 from holdstep.wrappers.attach import Foreign, rebuilt
 
@@ -18,7 +19,9 @@ class _Single(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs, 
                 f"{type(self).__name__} wraps one Gymnasium env, not {type(env).__name__}. For "
                 "vector envs, use holdstep.wrappers.vector."
             )
-        gym.utils.RecordConstructorArgs.__init__(self, **arguments)
+        gym.utils.RecordConstructorArgs.__init__(
+            self, **{k: for_spec(v) for k, v in arguments.items()}
+        )
         if isinstance(env.unwrapped, EnvBase):
             gym.Wrapper.__init__(self, rebuilt(env, self))
         else:
@@ -33,16 +36,16 @@ class _Single(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs, 
         if self.foreign is None:
             return obs, info
         self.foreign.reset(self.foreign.signal(obs, info, 1), seed)
-        shown, age = self.foreign.output(())
-        return shown, {"true_obs": obs, **info, "age": age}
+        self.shown, age = self.foreign.output(obs, 0)
+        return self.shown, {"true_obs": obs, **info, "age": age}
 
     def step(self, action: Any) -> Any:
         if self.foreign is None:
             return self.env.step(action)
         obs, reward, terminated, truncated, info = self.env.step(self.foreign.command(action, ()))
         self.foreign.update(self.foreign.signal(obs, info, 1))
-        shown, age = self.foreign.output(())
-        return shown, reward, terminated, truncated, {"true_obs": obs, **info, "age": age}
+        self.shown, age = self.foreign.output(obs, 0)
+        return self.shown, reward, terminated, truncated, {"true_obs": obs, **info, "age": age}
 
 
 class SensorModel(effects.SensorModel, _Single):

@@ -14,6 +14,7 @@ from holdstep.signals.commands import CommandPath, Link
 from holdstep.signals.packets import Packets
 from holdstep.signals.sensing import Readings, Sensing
 from holdstep.signals.sensor import Sensor
+from holdstep.tasks.layout import Layout
 
 LONGEST_DELAY = 10_000  # ticks
 
@@ -24,8 +25,22 @@ class Site(NamedTuple):
     clock: Clock  # of one substep a tick
     horizon: int | None  # ticks in an episode
     stream: int
+    layout: Layout
+    whole: np.ndarray  # (size,): the entries that must not be interpolated, as an image's
     groups: np.ndarray  # (size,): entries with the same number are sampled together
     noise: np.ndarray  # (size,): the noise that inner wrappers add
+
+    def entries(self, what: str, given: Any, part: str = "obs") -> np.ndarray:
+        """Flat indices, from indices in the observation or in a part, or from a dict of those."""
+        if isinstance(given, dict):
+            return np.concatenate([self.entries(what, given[name], name) for name in given])
+        names = ["obs", *filter(None, self.layout.shapes)]
+        checks.choose("part of the foreign env's observation", part, names)
+        span = np.arange(self.layout.size)[self.layout.columns.get(part, slice(None))]
+        if given is None or isinstance(given, slice):
+            return span[given or slice(None)]
+        listed = np.atleast_1d(given).tolist()
+        return span[[checks.count(f"Each of {what}", k, 0, len(span) - 1) for k in listed]]
 
     def check_delay(self, delay: float) -> None:
         longest = min(self.horizon or LONGEST_DELAY, LONGEST_DELAY) * self.clock.dt
@@ -61,19 +76,29 @@ class Stage:
         return state, action
 
 
+class _Stepwise(Manifold):
+    """Plain numbers, of which those marked `held` keep their last value between ticks."""
+
+    def __init__(self, held: np.ndarray) -> None:
+        super().__init__(len(held))
+        self._held = held
+
+    def interpolate(self, xp: Any, start: Array, end: Array, fraction: Array) -> Array:
+        return start + np.where(self._held, np.floor(fraction + 1e-9), fraction) * (end - start)
+
+
 class Measuring(Stage):
     """Sensors on the observation's entries. An entry that no sensor lists reads zero."""
 
     def __init__(self, site: Site, sensors: tuple[Sensor, ...]) -> None:
-        size = len(site.groups)
-        groups, noise, self._channels = site.groups.copy(), site.noise.copy(), []
+        groups = site.groups.copy()
+        noise = site.noise.copy()
+        self._channels = []
         for k, sensor in enumerate(sensors):
-            checks.choose("source of a foreign env's sensor", sensor.source, ["obs"])
             site.check_delay(sensor.longest_delay)
-            columns = indices(
-                f"The joints of sensor {sensor.name!r}", sensor.joints or range(size), size
-            )
-            channel = Channel(sensor, "qvel", columns, Manifold(len(columns)), columns)
+            what = f"the joints of sensor {sensor.name!r}"
+            columns = site.entries(what, sensor.joints, sensor.source)
+            channel = Channel(sensor, "qvel", columns, _Stepwise(site.whole[columns]), columns)
             groups[columns] = groups[columns] * (len(sensors) + 1) + k + 1
             noise[columns] = np.hypot(noise[columns], channel.noise)
             self._channels.append(channel)
@@ -82,12 +107,12 @@ class Measuring(Stage):
         self.keeps_bounds = False
 
     def init(self, keys: Array, signal: Signal) -> tuple[Any, Signal]:
-        lines, packets = self._sensing.init(keys, signal.value)
-        return lines, self._read(packets, signal)
+        pipelines, packets = self._sensing.init(keys, signal.value)
+        return pipelines, self._read(packets, signal)
 
     def update(self, state: Any, keys: Array, tick: Array, signal: Signal) -> tuple[Any, Signal]:
-        lines, packets = self._sensing.update(state, keys, tick, signal.value[:, None])
-        return lines, self._read(packets, signal)
+        pipelines, packets = self._sensing.update(state, keys, tick, signal.value[:, None])
+        return pipelines, self._read(packets, signal)
 
     def _read(self, packets: Readings, signal: Signal) -> Signal:
         value, age = np.zeros(signal.value.shape), signal.age.copy()
@@ -103,14 +128,19 @@ class Delaying(Stage):
 
     def __init__(self, site: Site, delay: float | checks.Range) -> None:
         super().__init__(site)
-        doubled = site._replace(groups=site.groups.repeat(2), noise=site.noise.repeat(2))
-        self._line = Measuring(doubled, (Sensor("obs", delay=delay),))
+        doubled = site._replace(
+            layout=Layout({None: (2 * site.layout.size,)}),
+            whole=np.tile(site.whole, 2),
+            groups=np.tile(site.groups, 2),
+            noise=np.tile(site.noise, 2),
+        )
+        self._pipeline = Measuring(doubled, (Sensor("obs", delay=delay),))
 
     def init(self, keys: Array, signal: Signal) -> tuple[Any, Signal]:
-        return self._apart(*self._line.init(keys, self._together(signal)))
+        return self._apart(*self._pipeline.init(keys, self._together(signal)))
 
     def update(self, state: Any, keys: Array, tick: Array, signal: Signal) -> tuple[Any, Signal]:
-        return self._apart(*self._line.update(state, keys, tick, self._together(signal)))
+        return self._apart(*self._pipeline.update(state, keys, tick, self._together(signal)))
 
     def _together(self, signal: Signal) -> Signal:
         both = np.concatenate(signal, axis=1)
@@ -134,7 +164,7 @@ class Estimating(Stage):
                 "indices in the observation."
             )
         self._positions, self._velocities = (
-            indices(name, given, len(site.groups))
+            site.entries(name, given)
             for name, given in (("positions", positions), ("velocities", velocities))
         )
         count = len(self._positions)
@@ -212,8 +242,3 @@ class Commanding(Stage):
     def command(self, state: Any, keys: Array, tick: Array, action: Array) -> tuple[Any, Array]:
         state, acting = self._path.update(state, action, keys, tick)
         return state, acting.reshape(action.shape)
-
-
-def indices(what: str, given: Any, size: int) -> np.ndarray:
-    given = range(size)[given] if isinstance(given, slice) else np.atleast_1d(given).tolist()
-    return np.array([checks.count(f"Each of {what}", index, 0, size - 1) for index in given], int)

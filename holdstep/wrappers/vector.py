@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from holdstep.envs.base import EnvBase
+from holdstep.loop.plain import for_spec
 from holdstep.wrappers import effects
 from holdstep.wrappers.attach import Foreign, rebuilt
 from holdstep.wrappers.stages import Signal
@@ -24,7 +25,9 @@ class _Vector(gym.vector.VectorWrapper, gym.utils.RecordConstructorArgs, effects
                 f"This {type(self).__name__} wraps a Gymnasium vector env, not "
                 f"{type(env).__name__}. For one env, use holdstep.wrappers."
             )
-        gym.utils.RecordConstructorArgs.__init__(self, **arguments)
+        gym.utils.RecordConstructorArgs.__init__(
+            self, **{k: for_spec(v) for k, v in arguments.items()}
+        )
         if isinstance(env.unwrapped, EnvBase):
             gym.vector.VectorWrapper.__init__(self, rebuilt(env, self))
         else:
@@ -53,7 +56,7 @@ class _Vector(gym.vector.VectorWrapper, gym.utils.RecordConstructorArgs, effects
         obs, reward, terminated, truncated, info = self.env.step(foreign.command(actions, (n,)))
         signal, done = foreign.signal(obs, info, n), terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP and done.any():
-            info = self._end_episodes(foreign, signal, done, info)
+            info = self._end_episodes(foreign, obs, signal, done, info)
         else:
             foreign.update(signal)
             if self._mode is AutoresetMode.NEXT_STEP:
@@ -63,19 +66,21 @@ class _Vector(gym.vector.VectorWrapper, gym.utils.RecordConstructorArgs, effects
         return shown, reward, terminated, truncated, info
 
     def _end_episodes(
-        self, foreign: Foreign, signal: Signal, done: np.ndarray, info: dict[str, Any]
+        self, foreign: Foreign, obs: Any, signal: Signal, done: np.ndarray, info: dict[str, Any]
     ) -> dict[str, Any]:
         """The stage sees the final observations first, and then starts anew on the reset ones."""
-        values = [
-            np.ravel(last) if ended else new
-            for ended, last, new in zip(done, info["final_obs"], signal.value, strict=True)
-        ]
-        last = foreign.signal(values, info["final_info"], self.num_envs)
-        foreign.update(Signal(last.value, np.where(done[:, None], last.age, signal.age)))
-        shown, age = foreign.output((self.num_envs,))
-        final_obs = np.full(self.num_envs, None, object)
-        for i in done.nonzero()[0]:
-            final_obs[i] = shown[i]
+        n = self.num_envs
+        ended = done.nonzero()[0].tolist()
+        value = signal.value.copy()
+        for i in ended:
+            value[i] = foreign.flat(info["final_obs"][i], 1)[0]
+        foreign.update(
+            Signal(value, np.where(done[:, None], foreign.ages(info["final_info"], n), signal.age))
+        )
+        final_obs = np.full(n, None, object)
+        for i in ended:
+            final_obs[i] = foreign.output(info["final_obs"][i], i)[0]
+        age = foreign.output(obs)[1]
         foreign.restart(signal, done)
         return info | {
             "final_obs": final_obs,
@@ -84,8 +89,8 @@ class _Vector(gym.vector.VectorWrapper, gym.utils.RecordConstructorArgs, effects
 
     def _shown(
         self, foreign: Foreign, obs: Any, info: dict[str, Any]
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        shown, age = foreign.output((self.num_envs,))
+    ) -> tuple[Any, dict[str, Any]]:
+        shown, age = foreign.output(obs)
         everyone = np.ones(self.num_envs, bool)
         return shown, {"true_obs": obs, "_true_obs": everyone, **info, "age": age, "_age": everyone}
 

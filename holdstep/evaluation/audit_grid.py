@@ -1,0 +1,161 @@
+"""The envs of an audit: its baseline, its cells, its estimators, and each effect alone."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from holdstep.estimators.base import Estimator
+from holdstep.estimators.coverage import check_sensors
+from holdstep.estimators.registry import ESTIMATORS, estimator_name
+from holdstep.loop.config import EVERY, as_noise
+from holdstep.loop.plain import as_estimator
+from holdstep.signals.profile import Profile
+from holdstep.signals.sensor import Sensor, add_delays
+from holdstep.storage.setups import NO_EFFECTS, EnvSetup
+
+Chosen: TypeAlias = dict[str, str | Estimator]  # by the name of its row
+_ORDER = (
+    "direct",
+    "finite_difference",
+    "low_pass",
+    "kalman",
+    "observer",
+    "imu",
+    "leg_odometry",
+    "ekf",
+)
+_SENSOR_EFFECTS = (
+    "rate_hz",
+    "delay",
+    "jitter",
+    "dropout",
+    "bandwidth_hz",
+    "scale_error",
+    "bias",
+    "drift",
+    "noise",
+    "limit",
+    "resolution",
+)
+
+
+def with_hardware(setup: EnvSetup, positions_only: bool) -> tuple[EnvSetup, bool]:
+    """The setup to add the grid to, and whether it describes any hardware."""
+    if setup.is_foreign:
+        return setup, any(setup.keywords.get(name) for name in ("sensors", "sensor_noise"))
+    blueprint = setup.blueprint()
+    blueprint.check_complete()
+    sensors = tuple(channel.sensor for channel in blueprint.channels)
+    if positions_only and sensors[:2] == (Sensor("qpos"), Sensor("qvel")):
+        rest = sensors[2:]
+        if "qvel" not in blueprint.signature.readings and not any(s.fused for s in rest):
+            profile = dataclasses.replace(
+                blueprint.profile, sensors=(sensors[0], *blueprint.profile.sensors[2:])
+            )
+            setup = setup.with_keywords(sensors=profile)
+    return setup, not all(sensor.is_ideal for sensor in sensors)
+
+
+def exact_setup(setup: EnvSetup) -> EnvSetup:
+    sensors = "ideal" if setup.is_foreign else _flawless(setup)
+    return setup.with_keywords(**NO_EFFECTS, sensors=sensors, estimator="truth")
+
+
+def _flawless(setup: EnvSetup) -> Profile:
+    sensors = tuple(channel.sensor.flawless() for channel in setup.blueprint().channels)
+    return Profile(sensors, complete=True, optional=True)
+
+
+def with_added(setup: EnvSetup, delay: float, noise: float) -> EnvSetup:
+    if setup.is_foreign:
+        own_delay, own_noise = (
+            setup.keywords.get(k) or 0 for k in ("sensor_delay", "sensor_noise")
+        )
+        added = np.hypot(own_noise, noise).tolist()
+        return setup.with_keywords(sensor_delay=add_delays(own_delay, delay), sensor_noise=added)
+    config = setup.config()
+    noises = as_noise(config.sensor_noise)
+    noises[EVERY] = math.hypot(noises.get(EVERY, 0), noise)
+    return setup.with_keywords(
+        sensor_delay=add_delays(config.sensor_delay, delay), sensor_noise=noises
+    )
+
+
+def suitable_estimators(setup: EnvSetup) -> tuple[Chosen, dict[str, str]]:
+    """Those that suit these sensors, the plainest first, and why each other one is left out."""
+    if setup.is_foreign:
+        if setup.keywords.get("positions") is None:
+            reason = "it needs positions and velocities, as indices in the observation"
+            return {"direct": "direct"}, dict.fromkeys(["finite_difference", "low_pass"], reason)
+        return {name: name for name in ("finite_difference", "low_pass", "direct")}, {}
+    blueprint = setup.blueprint()
+    told = blueprint.setup(blueprint.dynamics())
+    read = [
+        channel.name
+        for name in blueprint.signature.readings
+        if (channel := blueprint.channel_of(name))
+    ]
+    chosen: Chosen = {}
+    omitted = {}
+    reason: str | None
+    for name in _ORDER:
+        estimator = ESTIMATORS[name]()
+        try:
+            check_sensors(estimator, told, read, blueprint.profile.optional)
+            reason = estimator.drawback(told)
+        except ValueError as error:
+            reason = str(error)
+        if name == "ekf" and "kalman" in chosen and not told.unmeasured("qpos"):
+            reason = "kalman is the same filter near the set point, and faster"
+        if reason and (chosen or name != "ekf"):
+            omitted[name] = reason.rstrip(".")
+        else:
+            chosen[name] = name
+    own = blueprint.config.estimator or blueprint.profile.estimator
+    if own is not None and not (own := as_estimator(own)).is_truth and not own.passes_readings_on():
+        chosen[estimator_name(own)] = own  # the policy's own, with its parameters
+    return chosen, {name: reason for name, reason in omitted.items() if name not in chosen}
+
+
+def named_estimators(estimators: Sequence[str | Estimator]) -> Chosen:
+    if isinstance(estimators, str | Estimator):
+        estimators = [estimators]
+    names = [estimator_name(estimator) for estimator in estimators]
+    return {
+        name if names.count(name) == 1 or isinstance(e, str) else repr(e): e
+        for name, e in zip(names, estimators, strict=True)
+    }
+
+
+def single_effects(setup: EnvSetup) -> Iterator[tuple[str, EnvSetup]]:
+    """The estimator on flawless readings, and then with each effect of `setup` alone."""
+    if setup.is_foreign:
+        clean = setup.with_keywords(**NO_EFFECTS, sensors=None)
+        yield "estimation alone", clean
+        for name in ("sensors", *NO_EFFECTS):
+            if value := setup.keywords.get(name):
+                yield name.replace("_", " "), clean.with_keywords(**{name: value})
+        return
+    flawless = _flawless(setup)
+    clean = setup.with_keywords(**NO_EFFECTS, sensors=flawless)
+    yield "estimation alone", clean
+    # `sensor_delay` stays a keyword, since a range of it is one draw for all sensors.
+    shared = setup.config().sensor_delay
+    blueprint = setup.with_keywords(sensor_delay=0.0).blueprint()
+    for field in _SENSOR_EFFECTS:
+        sensors = tuple(
+            dataclasses.replace(bare, **{field: getattr(channel.sensor, field)})
+            for bare, channel in zip(flawless.sensors, blueprint.channels, strict=True)
+        )
+        delay = shared if field == "delay" else 0.0
+        if sensors != flawless.sensors or delay:
+            alone = clean.with_keywords(
+                sensors=dataclasses.replace(flawless, sensors=sensors), sensor_delay=delay
+            )
+            yield f"sensor {field.removesuffix('_hz').replace('_', ' ')}", alone
+    for field, value in vars(blueprint.link).items():
+        if value:
+            yield f"action {field}", clean.with_keywords(**{f"action_{field}": value})

@@ -1,0 +1,175 @@
+"""Which columns of a log hold what, and the factors that bring them into the model's terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from holdstep.logs.headings import Heading, key_of
+from holdstep.logs.units import parse_unit
+from holdstep.loop.describe import ON_JOINT, SENSOR_UNITS, ctrl_meaning, state_entries
+from holdstep.physics.manifold import SLIDE, joint_name
+from holdstep.physics.model import actuator_of_ctrl
+from holdstep.signals.channel import Channel
+
+TIME = ("time", "t", "timestamp", "times")
+# The stems of columns, by preference.
+_POSITIONS = ("qpos", "posmeas", "pos", "position", "q")
+_VELOCITIES = ("qvel", "velmeas", "vel", "velocity", "dq", "qd")
+_COMMANDS = ("ctrl", "action")
+_TORQUES = ("taumeas", "tau", "torque")
+_AXES: dict[int, Sequence[str]] = {1: [""], 3: "xyz", 4: "wxyz"}  # endings, by size
+
+
+class Columns(NamedTuple):
+    indices: list[int]
+    factors: np.ndarray
+
+
+class Header:
+    def __init__(self, texts: list[str], model: mujoco.MjModel) -> None:
+        self.headings = [Heading.of(text) for text in texts]
+        self._model = model
+        self._joints = [joint_name(model, j) for j in range(model.njnt)]
+        actuators = [model.actuator(i).name for i in range(model.nactuator)]
+        sensors = [model.sensor(i).name for i in range(model.nsensor)]
+        self._names = {key_of(name) for name in (*self._joints, *actuators, *sensors)} - {""}
+        self._keys = {key for heading in self.headings for key in (heading.key, heading.bare)}
+
+    def __str__(self) -> str:
+        return ", ".join(heading.text for heading in self.headings)
+
+    def time(self, given: list[str] | None) -> Columns | None:
+        return self._columns("time", given, [[key] for key in TIME], ["s"])
+
+    def readings(self, channel: Channel, given: list[str] | None) -> Columns | None:
+        size = channel.space.size
+        stems: tuple[str, ...] = (key_of(channel.name),)
+        units: list[str | None] = [SENSOR_UNITS.get(channel.kind, (None,))[0]] * size
+        owners = []
+        if channel.reads_state:
+            entries = state_entries(self._model)
+            units = [entries[column].unit for column in channel.columns]
+            if channel.sensor.source in ("qpos", "qvel"):
+                stems += _POSITIONS if channel.kind == "qpos" else _VELOCITIES
+                owners = [
+                    self._joints[j] for j in dict.fromkeys(self._model.dof_jntid[channel.dofs])
+                ]
+        elif units[0] is None or parse_unit(units[0]) is None:
+            units = [None] * size
+        # Numbers count all of a model's joints, so they do not serve a sensor of only some.
+        whole = not owners or len(owners) >= np.count_nonzero(self._model.jnt_type >= SLIDE)
+        options = _by_name(stems, owners, alone=channel.kind == "qpos")
+        options += self._numbered(stems if whole else stems[:1], size)
+        return self._columns(channel.name, given, options, units)
+
+    def named_joints(self) -> list[str]:
+        """The hinges and slides that have a column of their name."""
+        scalar = [name for j, name in enumerate(self._joints) if self._model.jnt_type[j] >= SLIDE]
+        options = _by_name(_POSITIONS, scalar, alone=True) or [[]]
+        best = max(options, key=lambda keys: len(self._keys.intersection(keys)))
+        return [name for name, key in zip(scalar, best, strict=True) if key in self._keys]
+
+    def commands(self, given: list[str] | None) -> Columns | None:
+        model = self._model
+        owners = actuator_of_ctrl(model).tolist()
+        inputs = [ctrl_meaning(model, i) for i in owners]
+        motors = all(unit in ("N m", "N") for unit, _ in inputs)
+        stems = (*_COMMANDS, *_TORQUES * motors, "u")
+        options = _by_name(stems, [model.actuator(i).name for i in owners])
+        if all(model.actuator_trntype[i] in ON_JOINT for i in owners):
+            options += _by_name(stems, [self._joints[model.actuator_trnid[i, 0]] for i in owners])
+        options += self._numbered(stems, model.nu)
+        indices = self._indices("ctrl", given, options, model.nu)
+        if indices is None:
+            return None
+        factors = [
+            self._command_factor(self.headings[k], *own)
+            for k, own in zip(indices, inputs, strict=True)
+        ]
+        return Columns(indices, np.array(factors))
+
+    def _command_factor(self, heading: Heading, si: str | None, per_ctrl: float) -> float:
+        """A column with a unit, or one that is called a torque, is a physical quantity."""
+        stated = heading.stated_unit(si, self._names)
+        unit = parse_unit(stated or "")
+        if unit is not None and not unit.si:
+            return 1.0
+        is_torque = any(heading.bare.startswith(s) or heading.bare.endswith(s) for s in _TORQUES)
+        if stated is None and not is_torque:
+            return 1.0
+        if si is None or (is_torque and si not in ("N m", "N")):
+            raise ValueError(
+                f"Column {heading.text!r} cannot be turned into its actuator's ctrl, which is "
+                f"{f'a target in {si}' if si else 'no plain torque or target'}. Give the commands "
+                "that were sent, under a heading such as ctrl1."
+            )
+        return heading.factor(si, self._names) / per_ctrl
+
+    def _numbered(self, stems: Sequence[str], size: int) -> list[list[str]]:
+        options = []
+        for stem in stems:
+            options += [[f"{stem}{k + first}" for k in range(size)] for first in (0, 1)]
+            options.append([stem + axis for axis in _AXES.get(size, ())])
+        return options
+
+    def _columns(
+        self,
+        name: str,
+        given: list[str] | None,
+        options: list[list[str]],
+        units: Sequence[str | None],
+    ) -> Columns | None:
+        indices = self._indices(name, given, options, len(units))
+        if indices is None:
+            return None
+        factors = [
+            self.headings[k].factor(si, self._names) for k, si in zip(indices, units, strict=True)
+        ]
+        return Columns(indices, np.array(factors))
+
+    def _indices(
+        self, name: str, given: list[str] | None, options: list[list[str]], size: int
+    ) -> list[int] | None:
+        if given is not None:
+            if len(given) != size:
+                raise ValueError(f"{name} needs {size} columns, not {len(given)}.")
+            return [self._index(Heading.of(text).key) for text in given]
+        for keys in options:
+            if size and len(set(keys)) == size and self._keys.issuperset(keys):
+                self._refuse_more(name, keys)
+                return [self._index(key) for key in keys]
+        return None
+
+    def _refuse_more(self, name: str, keys: list[str]) -> None:
+        """With more numbered columns than the model takes, it is not clear which are meant."""
+        stem = keys[-1].rstrip("0123456789")
+        number = keys[-1].removeprefix(stem)
+        if (
+            number
+            and keys[0] in (f"{stem}0", f"{stem}1")
+            and f"{stem}{int(number) + 1}" in self._keys
+        ):
+            raise ValueError(
+                f"{name} takes {len(keys)} columns, and the log has more: {keys[0]} to "
+                f"{stem}{int(number) + 1} or beyond. Name those to use, as in --columns {name}=a,b."
+            )
+
+    def _index(self, key: str) -> int:
+        found = [k for k, heading in enumerate(self.headings) if heading.key == key]
+        found = found or [k for k, heading in enumerate(self.headings) if heading.bare == key]
+        if len(found) != 1:
+            raise ValueError(
+                f"{len(found)} columns are called {key!r}, and one must be. They are: {self}."
+            )
+        return found[0]
+
+
+def _by_name(stems: Sequence[str], names: Sequence[str], alone: bool = False) -> list[list[str]]:
+    keys = [key_of(name) for name in names]
+    if not keys or not all(keys):
+        return []
+    options = [[stem + key for key in keys] for stem in stems]
+    options += [[key + stem for key in keys] for stem in stems]
+    return options + [keys] * alone

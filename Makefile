@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint bench bench-device studies lock
+.PHONY: install demo test lint clients bench bench-device studies lock
 
 install: $(READY)
 
@@ -26,6 +26,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Other people's libraries, and a robot's bare install. DATA is the folder of the public data.
+clients: $(READY)
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[clients]"
+	$(BIN)/pytest --quiet clients $(if $(DATA),--data=$(DATA))
 
 bench: $(READY)
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[bench]"

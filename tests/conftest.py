@@ -1,7 +1,13 @@
+import importlib
 import os
+import sys
+import textwrap
 
+import gymnasium as gym
 import pytest
 from hypothesis import settings
+
+import holdstep
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -36,3 +42,46 @@ def mjcf(tmp_path):
         return str(path)
 
     return write
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes a user's module into a folder on the path, and forgets it again afterwards."""
+    folder = tmp_path / "code"
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    ids = set(gym.registry)
+    names = set()
+
+    def write(name, text):
+        (folder / f"{name}.py").write_text(textwrap.dedent(text))
+        names.add(name)
+        sys.modules.pop(name, None)
+        for env_id in gym.registry.keys() - ids:
+            del gym.registry[env_id]
+        importlib.invalidate_caches()
+        return importlib.import_module(name)
+
+    yield write
+    for name in names:
+        sys.modules.pop(name, None)
+    for env_id in gym.registry.keys() - ids:
+        del gym.registry[env_id]
+
+
+@pytest.fixture
+def registered():
+    """Registers a task class for one test, and returns its id."""
+
+    def register(task):
+        holdstep.register("tests/Task-v0", task)
+        return "tests/Task-v0"
+
+    yield register
+    gym.registry.pop("tests/Task-v0", None)
+
+
+@pytest.fixture(autouse=True)
+def no_logs_of_sb3_elsewhere(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("SB3_LOGDIR", str(tmp_path_factory.getbasetemp() / "sb3"))

@@ -1,14 +1,20 @@
 """Small models with closed-form motion, and ways to run envs."""
 
+import importlib.util
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import gymnasium as gym
 import mujoco
 import numpy as np
+import onnx
+import onnx.parser
+import pytest
 
 import holdstep
+from holdstep.cli import main
 from holdstep.envs.registration import BUILTIN
 
 TASKS = [name for name in BUILTIN if name != "Custom"]
@@ -25,6 +31,19 @@ SPINNER = """<mujoco><option timestep="0.002" gravity="0 0 0"/>
 <worldbody><body><freejoint name="base"/><geom size="0.1" mass="1"/><site name="imu"/></body>
 </worldbody><sensor><gyro name="gyro" site="imu"/><accelerometer name="accelerometer" site="imu"/>
 <framequat name="attitude" objtype="site" objname="imu"/></sensor></mujoco>"""
+
+
+ARM = """<mujoco><option timestep="0.002"/><worldbody><body><joint name="j" axis="0 0 1" damping="0.01"/>
+<geom type="capsule" fromto="0 0 0 .3 0 0" size=".02" mass="1"/></body></worldbody>
+<actuator><motor name="m" joint="j" ctrlrange="-2 2"/></actuator></mujoco>"""
+MESH = "v 0 0 0\nv .1 0 0\nv 0 .1 0\nv 0 0 .1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+TINY = {"num_envs": 4, "rollout": 16, "minibatch": 32, "epochs": 1, "hidden": [8]}
+STORED = Path(__file__).with_name("stored")
+
+
+needs_warp = pytest.mark.skipif(
+    not importlib.util.find_spec("warp"), reason="warp-lang is not installed"
+)
 
 
 def slider_xml(stiffness=0.0, integrator="RK4", sensors="", motor=""):
@@ -93,3 +112,56 @@ def python(code, timeout=600, **options):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+def command(*words):
+    """Run the `holdstep` command here, and return its exit status."""
+    return main([str(word) for word in words])
+
+
+def plain_mujoco(model, controls, substeps, key=-1):
+    """The qpos after each of `controls`, from MuJoCo alone."""
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, key)
+    path = []
+    for data.ctrl in controls:
+        mujoco.mj_step(model, data, substeps)
+        path.append(data.qpos.copy())
+    return np.array(path)
+
+
+def save_onnx(path, text, **how):
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), path, **how
+    )
+    return path
+
+
+def linear_onnx(path, gains):
+    """A policy whose one action is `gains` times the observation."""
+    size = len(gains)
+    values = ", ".join(f"{float(gain)}" for gain in gains)
+    return save_onnx(
+        path,
+        f"policy (float[1, {size}] obs) => (float[1, 1] action) "
+        f"<float[{size}, 1] gains = {{{values}}}> {{ action = MatMul(obs, gains) }}",
+    )
+
+
+def actions_of(policy, xml=ARM, ticks=5, **keywords):
+    """The observations and the actions of one evaluated episode."""
+    rows = []
+
+    def reward(before, after, action, goal):
+        rows.append((np.r_[before.qpos[0], before.qvel[0]], action[0].copy()))
+        return action[:, 0]
+
+    start = {"qpos": [0.3], "qvel": [0.5]}
+    task = {
+        "model": model_of(xml),
+        "control_hz": 50,
+        "episode_seconds": ticks / 50,
+        "reward": reward,
+    }
+    holdstep.evaluate(policy, "Custom", 1, options=start, **task, **keywords)
+    return map(np.array, zip(*rows[-ticks:], strict=True))

@@ -1,6 +1,5 @@
 """`mjx` and `warp` against `cpu`. They run on whatever JAX finds, which may be the CPU."""
 
-import importlib.util
 import pickle
 
 import jax
@@ -19,12 +18,19 @@ from tests.force_models import (
     relative_error,
     tree,
 )
-from tests.helpers import SPINNER, custom, make, model_of, python, random_actions, run, slider_xml
+from tests.helpers import (
+    SPINNER,
+    custom,
+    make,
+    model_of,
+    needs_warp,
+    python,
+    random_actions,
+    run,
+    slider_xml,
+)
 from tests.test_dynamics import RESTING_BALL
 
-needs_warp = pytest.mark.skipif(
-    not importlib.util.find_spec("warp"), reason="warp-lang is not installed"
-)
 ROUGH = {
     "sensors": [
         Sensor(

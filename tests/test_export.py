@@ -1,19 +1,19 @@
-from pathlib import Path
+import importlib.metadata
+import re
 
 import numpy as np
 import onnxruntime
 import pytest
 import stable_baselines3 as sb3
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from stable_baselines3.common.vec_env import VecNormalize
 
 import holdstep
-from holdstep import Runtime, Sensor
-from holdstep.exporting.exports import export
+from holdstep import Runtime, Sensor, export
 from holdstep.signals.sensing import Sensing
 from holdstep.storage.network import Network
-from tests.helpers import make, python
-
-STORED = Path(__file__).with_name("stored")
+from tests.helpers import STORED, make, python
 
 
 @pytest.mark.parametrize("algorithm", [sb3.PPO, sb3.SAC, sb3.TD3])
@@ -120,7 +120,7 @@ def test_plain_readings_are_taken_to_be_the_sensors_delay_old(tmp_path):
     np.testing.assert_allclose(runtime.step(info["readings"], 0.4), policy(obs), atol=1e-5)
 
 
-def test_format_1_folders_open_and_the_runtime_needs_neither_jax_nor_torch():
+def test_format_1_folders_open():
     """tests/stored holds a run and an export as format 1 wrote them. They must never be rewritten."""
     for folder in ("run", "export"):
         assert holdstep.evaluate(STORED / folder, episodes=2, episode_seconds=2).mean == 100
@@ -129,11 +129,38 @@ def test_format_1_folders_open_and_the_runtime_needs_neither_jax_nor_torch():
         holdstep.evaluate(STORED / "export", episodes=2, episode_seconds=2, sensors=late).mean
         == 100
     )
+
+
+def test_the_runtime_needs_the_robots_packages_only(tmp_path):
+    """Everything is hidden that NumPy, MuJoCo, Gymnasium and onnxruntime do not bring along."""
+    wanted = ["numpy", "mujoco", "gymnasium", "onnxruntime"]
+    for name in wanted:  # it grows as it is read
+        needs = [Requirement(text) for text in importlib.metadata.requires(name) or ()]
+        needs = [
+            need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})
+        ]
+        wanted += [need for need in map(canonicalize_name, needs) if need not in wanted]
+    hidden = [
+        module
+        for module, owners in importlib.metadata.packages_distributions().items()
+        if not {"holdstep", *wanted} & set(map(canonicalize_name, owners))
+    ]
+    assert {"jax", "torch", "scipy", "psutil", "tqdm", "onnx"} <= set(hidden)
+    go1 = export(
+        gentle_network(make("Go1Joystick")), tmp_path / "go1", "Go1Joystick", sensors="realistic"
+    )
+    listed = (go1 / "requirements.txt").read_text()
+    assert re.findall(r"^(\w+)==", listed, re.MULTILINE) == wanted[:4]
     python(
         f"""
-        import sys, holdstep
+        import sys
+        sys.modules.update(dict.fromkeys(set({hidden!r}) - set(sys.modules)))
+        import holdstep
         assert holdstep.Runtime({str(STORED / "export")!r}).step({{"qpos": [0, 0.05]}}, 0.0)[0] > 0
-        assert not {{"jax", "torch"}} & set(sys.modules)
+        go1 = holdstep.Runtime({str(go1)!r})
+        readings = {{"encoders": go1.task.neutral_ctrl, "gyro": [0, 0, 0], "accelerometer": [0, 0, 9.81]}}
+        for tick in range(3):
+            assert go1.step(readings, 0.02 * tick, goal=[0, 0, 0]).shape == (12,)
         """
     )
 

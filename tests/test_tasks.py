@@ -2,6 +2,8 @@
 
 import pickle
 
+import gymnasium as gym
+import jax
 import mujoco
 import numpy as np
 import pytest
@@ -10,11 +12,13 @@ from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
 import holdstep
 from holdstep import Sensor, wrappers
-from holdstep.estimators import ESTIMATORS
+from holdstep.estimators import ESTIMATORS, Estimator
 from holdstep.loop.describe import describe, observation_entries
 from holdstep.physics.cpu import SolverWarning
+from holdstep.physics.device import MjxStep
 from holdstep.physics.refusals import refusal
 from holdstep.tasks.four_bar import closed_pose
+from holdstep.tasks.probe import probe
 from tests.helpers import TASKS, custom, make, random_actions, run, score
 
 
@@ -44,30 +48,98 @@ def test_a_task_works_with_every_interface_sensor_estimator_and_wrapper(task):
     wrapped = pickle.loads(pickle.dumps(wrappers.SensorModel(make(task), "realistic")))
     np.testing.assert_array_equal(run(wrapped, actions, seed=3)["obs"], single["obs"])
 
-    ideal = run(make(task), actions, seed=3)
-    np.testing.assert_array_equal(ideal["obs"][..., :2], ideal["true_obs"][..., :2])
+    assert gym.spec(f"holdstep/{task}-v0").max_episode_steps in (None, env.spec.max_episode_steps)
+    core = make(task).unwrapped
+    probe(core.task, core.dt, {}, {}, thorough=True)
+
+
+def observed_by_hand(task, info, action, goal):
+    """The task's `observe`, on fields that plain MuJoCo derives from the true state."""
+    model = task.model
+    data = mujoco.MjData(model)
+    data.qpos, data.qvel, data.ctrl = info["qpos"], info["qvel"], task.to_ctrl(action)
+    mujoco.mj_forward(model, data)
+    fields = {name: getattr(data, name)[None] for name in ("qpos", "qvel", "act", *task.needs)}
+    return task.observe(holdstep.View(np, 0.0, **fields), goal[None], action[None])[0]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_ideal_sensors_observe_the_true_state(task):
+    env = make(task)
+    env.reset(seed=3)
+    for action in random_actions(env, 4, 0.3):
+        obs, *_, info = env.step(action)
+    core = env.unwrapped
+    expected = observed_by_hand(core.task, info, action, core.goal)
+    but_act = slice(len(obs) - core.model.na)  # which `info` does not hold
+    np.testing.assert_allclose(obs[but_act], expected[but_act], atol=1e-4, rtol=1e-4)
+
+
+class Frozen(Estimator):
+    """The control that must fail: it keeps the estimate of its reset."""
+
+    def init(self, setup, packets):
+        return setup.measured(packets)
+
+    def update(self, setup, state, packets, ctrl):
+        return state, setup.split(state)
+
+
+@pytest.mark.filterwarnings("ignore::holdstep.estimators.coverage.UnusedSensorWarning")
+@pytest.mark.parametrize("task", TASKS)
+def test_every_estimator_follows_a_task_that_a_frozen_one_loses(task):
+    plain = make(task)
+    actions = random_actions(plain, 1, 0.3).repeat(8, axis=0)
+    ideal = run(plain, actions, seed=3)
     has_imu = task in ("Go1Joystick", "Quadrotor")
     sensors = [
-        Sensor(source, noise=1e-4)
+        Sensor(source, noise=1e-5)
         for source in ["qpos", "qvel", *["gyro", "accelerometer"] * has_imu]
     ]
     unfit = {
-        "kalman": env.unwrapped.task.set_point is None,
+        "kalman": plain.unwrapped.task.set_point is None,
         "imu": not has_imu,
         "leg_odometry": task != "Go1Joystick",
     }
-    for name in ESTIMATORS:
-        stack = wrappers.EstimateState(
-            wrappers.SensorDelay(make(task, sensors=sensors), 0.003), name
+
+    def stack(estimator):
+        return wrappers.EstimateState(
+            wrappers.SensorDelay(make(task, sensors=sensors), 0.002), estimator
         )
+
+    def errors(estimator):
+        """Of the positions and of the velocities, over the whole run."""
+        env = stack(estimator)
+        env.reset(seed=3)
+        rows = []
+        for action, expected in zip(actions, ideal["true_obs"][1:], strict=True):
+            info = env.step(action)[4]
+            np.testing.assert_array_equal(info["true_obs"], expected)
+            qpos, qvel, _ = env.unwrapped.estimate
+            rows.append([np.linalg.norm(qpos - info["qpos"]), np.linalg.norm(qvel - info["qvel"])])
+        return np.mean(rows, axis=0)
+
+    lost = errors(Frozen())
+    for name in ESTIMATORS:
         if unfit.get(name):
             with pytest.raises(ValueError, match=name):
-                stack.reset()
-            continue
-        trace = run(stack, actions, seed=3)
-        np.testing.assert_array_equal(trace["true_obs"], ideal["true_obs"])
-        assert trace["obs"].shape == ideal["obs"].shape
-        assert np.median(abs(trace["obs"] - trace["true_obs"])[-1]) < 0.5, name
+                stack(name).reset()
+        else:
+            # A flying body's accelerometer does not show its tilt, which `imu` starts from.
+            blind = (task, name) == ("Quadrotor", "imu")
+            assert (errors(name) < [0.25, 0.6] * lost)[blind:].all(), name
+
+
+@pytest.mark.filterwarnings("ignore:.*PGS solver")
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "FlexCarry"])
+def test_a_task_traces_for_a_device(task, monkeypatch):
+    """With its realistic sensors. Tracing MJX's own step would take minutes, so that stands still."""
+    monkeypatch.setattr(MjxStep, "step", lambda self, model, data: data)
+    monkeypatch.setattr(MjxStep, "forward", lambda self, model, data: data)
+    fenv = holdstep.make_functional(task, 2, sensors="realistic")
+    actions = np.zeros((3, 2, *fenv.single_action_space.shape), np.float32)
+    steps = jax.eval_shape(lambda: jax.lax.scan(fenv.step, fenv.reset(0)[0], actions)[1])
+    assert steps.obs.shape == (3, 2, *make(task).observation_space.shape)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -19,9 +19,8 @@ from holdstep.cli import main
 from holdstep.estimators import LowPass
 from holdstep.storage.runs import Run
 from holdstep.train.training import train
-from tests.helpers import python, slider_xml
+from tests.helpers import MESH, TINY, python, slider_xml
 
-TINY = {"num_envs": 4, "rollout": 16, "minibatch": 32, "epochs": 1, "hidden": [8]}
 TINY_OFF_POLICY = {"num_envs": 2, "minibatch": 8, "warmup": 20, "hidden": [8]}
 
 
@@ -253,9 +252,6 @@ def test_ppo_jax_learns_over_two_hosts_on_loopback(tmp_path, all_cores):
         for host in hosts:
             host.kill()
     assert holdstep.evaluate(tmp_path / "run", episodes=8).mean > 400
-
-
-MESH = "v 0 0 0\nv .1 0 0\nv 0 .1 0\nv 0 0 .1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 
 
 def test_a_custom_run_keeps_its_meshes_and_its_rewards_rate_and_notices_another_model(

@@ -39,6 +39,7 @@ class EnvKeywords(TypedDict, total=False):
     curriculum: dict[str, ArrayLike]
     history: int
     qderiv: bool
+    flat_info: bool
     backend: Literal["cpu", "mjx", "warp", "auto"]
     render_mode: Literal["human", "rgb_array"]
     width: int

@@ -88,8 +88,8 @@ def suitable_estimators(setup: EnvSetup) -> tuple[Chosen, dict[str, str]]:
     """Those that suit these sensors, the plainest first, and why each other one is left out."""
     if setup.is_foreign:
         if setup.keywords.get("positions") is None:
-            reason = "it needs positions and velocities, as indices in the observation"
-            return {"direct": "direct"}, dict.fromkeys(["finite_difference", "low_pass"], reason)
+            lack = "it needs positions and velocities, as indices in the observation"
+            return {"direct": "direct"}, dict.fromkeys(["finite_difference", "low_pass"], lack)
         return {name: name for name in ("finite_difference", "low_pass", "direct")}, {}
     blueprint = setup.blueprint()
     told = blueprint.setup(blueprint.dynamics())

@@ -38,29 +38,36 @@ class Report:
 
     @property
     def mean(self) -> float:
+        """Of the returns."""
         return float(self.returns.mean())
 
     @property
     def interval(self) -> tuple[float, float]:
+        """The 95 % bootstrap interval of `mean`."""
         return bootstrap(lambda rows: self.returns[rows].mean(axis=1), len(self.returns))
 
     @property
     def iqm(self) -> float:
+        """The mean of the middle half of the returns."""
         return float(interquartile_mean(self.returns))
 
     @property
     def iqm_interval(self) -> tuple[float, float]:
+        """The 95 % bootstrap interval of `iqm`."""
         return bootstrap(lambda rows: interquartile_mean(self.returns[rows]), len(self.returns))
 
     @property
     def success_rate(self) -> float | None:
+        """None if the task has no measure of success."""
         return None if self.successes is None else float(self.successes.mean())
 
     @property
     def divergences(self) -> int:
+        """How many episodes blew up, or had a reward or an observation that was not finite."""
         return int(self.diverged.sum())
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         scores = ("returns", "lengths", "mean", "interval", "iqm", "iqm_interval", "success_rate")
         return {name: getattr(self, name) for name in (*scores, "divergences", "estimation_error")}
 
@@ -78,7 +85,7 @@ class Report:
         ]
         if self.success_rate is not None:
             lines.append(f"success rate        {self.success_rate:.0%}")
-        if any(self.estimation_error.values()):
+        if max(self.estimation_error.values(), default=0) > 1e-12:  # beyond rounding
             width = max(map(len, self.estimation_error))
             lines.append("estimation error, RMS")
             lines += [

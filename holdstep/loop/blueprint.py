@@ -71,7 +71,9 @@ class Blueprint:
             self._check_delay("The action_delay", longest)
             if self.profile.estimator is not None:
                 get_estimator(self.profile.estimator)
-        self.signature = probe(task, self.clock.dt, self.curriculum, self.sensor_sizes())
+        self.signature = probe(
+            task, self.clock.dt, self.curriculum, self.sensor_sizes(), self.hooks.guarded
+        )
         self._add_sensors_that_the_task_reads()
         self.backend = self._backend(num_envs)
 

@@ -57,6 +57,7 @@ class Config:
     curriculum: dict[str, ArrayLike] | None = None
     history: int = 0
     qderiv: bool = False
+    flat_info: bool = False
     backend: str = "cpu"
     render_mode: str | None = None
     width: int = 480
@@ -78,8 +79,8 @@ class Config:
             checks.count("substeps", self.substeps)
         if self.render_mode is not None:
             checks.choose("render_mode", self.render_mode, RENDER_MODES)
-        if self.qderiv not in (True, False):
-            raise ValueError(f"qderiv must be True or False, not {self.qderiv!r}.")
+        for name in ("qderiv", "flat_info"):
+            _check_kind(name, getattr(self, name), False)
         checks.choose("backend", self.backend, [*BACKENDS, "auto"])
         checks.count("history", self.history, 0, LONGEST_HISTORY)
         checks.count("width", self.width, 1, 8192)
@@ -97,7 +98,7 @@ class Config:
     @classmethod
     def from_keywords(cls, task: type[Task] | str, **keywords: Any) -> "Config":
         """Sort a user's keywords into the common ones and the task's own."""
-        task = load_task(task)
+        task = load_task(decode(task))
         own = inspect.signature(task).parameters
         keywords = {name: decode(value) for name, value in keywords.items()}
         for name, value in keywords.items():

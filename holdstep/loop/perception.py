@@ -117,7 +117,7 @@ class Perception:
         hooks = self.hooks
         if hooks.has_memory:
             if memory is None:
-                memory = hooks("init_memory", view, known.goal)
+                memory = hooks.init("init_memory", self.xp, view, known.goal)
             else:
                 memory = hooks.update(
                     "update_memory", memory, memory, view, known.goal, known.action

@@ -102,7 +102,7 @@ class Tick:
         referee = None
         if self.hooks.has_referee:
             rng = Rng(xp, keys, Purpose.REFEREE, ticks, curriculum)
-            referee = self.hooks("init_referee", view, goal, rng)
+            referee = self.hooks.init("init_referee", xp, view, goal, rng)
         view = view.replace(memory=controller.memory, referee=referee)
         terms = dict.fromkeys(self.blueprint.signature.terms, xp.zeros(n))
         obs = self.perception.with_history(frames[0], action, None)
@@ -385,6 +385,9 @@ class Tick:
             info["is_success"] = outputs.success
         if outputs.qderiv is not None:
             info["qDeriv"] = outputs.qderiv
+        if self.blueprint.config.flat_info:
+            for key in [key for key, value in info.items() if type(value) is dict]:
+                info |= {f"{key}/{name}": value for name, value in info.pop(key).items()}
         return info
 
 

@@ -126,7 +126,9 @@ class MjxEngine(Engine):
 
     def _step_one(self, model: Any, data: Any, command: Array) -> Any:
         nu = self.model.nu
-        ctrl, pos, quat = jnp.split(command, [nu, nu + 3 * self.model.nmocap])
+        ctrl = command[:nu]
+        pos = command[nu : nu + 3 * self.model.nmocap]  # empty, like the next, if it moves none
+        quat = command[nu + 3 * self.model.nmocap :]
         if not self._differentiable:
             # MJX's implicit step would differentiate the force of an unclamped control.
             ctrl = jnp.clip(ctrl, *ctrl_bounds(self.model))

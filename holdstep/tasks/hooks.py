@@ -55,6 +55,10 @@ class Hooks:
             argument.curriculum = private_copy(argument.curriculum)
         return private_copy(argument)
 
+    def init(self, hook: str, xp: ModuleType, *arguments: Any) -> Any:
+        """Call a hook for a first memory, and pin its types, so that JAX compiles a step once."""
+        return tree_map(lambda leaf: xp.asarray(leaf, leaf.dtype), self(hook, *arguments))
+
     def update(self, hook: str, old: Any, *arguments: Any) -> Any:
         """Call a hook for the next `old`, and keep its types, as a compiled loop needs."""
         return tree_map(lambda was, new: new.astype(was.dtype), old, self(hook, *arguments))
@@ -81,9 +85,10 @@ class Hooks:
     ) -> tuple[Array, dict[str, Array]]:
         """The reward times `scale`, and its terms under their `info` keys."""
         reward = self("reward", before, after, action, goal)
+        xp = after.xp
         if not isinstance(reward, dict):
-            return _scaled(reward, scale), {}
-        terms = {f"reward_{name}": _scaled(term, scale) for name, term in reward.items()}
+            return _scaled(xp, reward, scale), {}
+        terms = {f"reward_{name}": _scaled(xp, term, scale) for name, term in reward.items()}
         first, *rest = terms.values()
         return sum(rest, first), terms
 
@@ -92,5 +97,5 @@ def _is_builtin(thing: object) -> bool:
     return str(getattr(thing, "__module__", "")).startswith("holdstep.tasks.")
 
 
-def _scaled(reward: Array, scale: float) -> Array:
-    return reward * float(scale) if scale != 1 or reward.dtype.kind != "f" else reward
+def _scaled(xp: ModuleType, reward: Array, scale: float) -> Array:
+    return xp.asarray(reward if scale == 1 else reward * scale, float)

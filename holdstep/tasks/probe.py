@@ -171,9 +171,13 @@ class _Run:
 
 
 def probe(
-    task: Task, dt: float, curriculum: dict[str, Array], sensors: dict[str, int]
+    task: Task, dt: float, curriculum: dict[str, Array], sensors: dict[str, int], thorough: bool
 ) -> Signature:
-    """Refuse hooks that have a wrong shape, mix envs, or keep state. Else tell what they use."""
+    """Tell what the hooks use, and refuse wrong shapes.
+
+    With `thorough`, also refuse hooks that mix envs or keep state. The tests do that for
+    holdstep's own tasks.
+    """
     with np.errstate(all="ignore"):
         for spread in (_SPREAD, 0 * _SPREAD):  # a hook may refuse states far from its starts
             trial = make_trial(task, curriculum, sensors, 0, spread)
@@ -188,7 +192,7 @@ def probe(
                         f"{_BATCH_FIRST}"
                     ) from error
         _check_shapes(task, results, trial.goal.shape[1])
-        if Hooks(task).guarded:
+        if thorough:
             _check_pure(task, dt, trial, make_trial(task, curriculum, sensors, 1, spread), results)
             _check_independent(task, dt, trial, results)
     reward = results["reward"]

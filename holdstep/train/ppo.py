@@ -19,7 +19,7 @@ from holdstep.physics.arrays import Array
 from holdstep.signals.action_scale import ActionScale
 from holdstep.storage.network import OBSERVATION_CLIP, Network, perceptron
 from holdstep.train.hosts import AXIS
-from holdstep.train.settings import annealed_rate
+from holdstep.train.settings import PpoJaxSettings
 
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-5))
 
@@ -75,7 +75,7 @@ class Batch(NamedTuple):
 
 
 class Ppo:
-    def __init__(self, tick: Tick, settings: dict[str, Any]) -> None:
+    def __init__(self, tick: Tick, settings: PpoJaxSettings) -> None:
         self.tick, self.settings, self.size = tick, settings, tick.perception.size
         self.low, self.high = tick.perception.action_bounds
         self.scale = ActionScale.of_bounds(self.low, self.high)
@@ -85,14 +85,14 @@ class Ppo:
         return Envs(self.tick.reset(keys), self.tick.xp.zeros((len(keys), 1 + len(self.terms))))
 
     def inputs(self, seen: Outputs) -> Array:
-        parts = [seen.obs, seen.true_obs] if self.settings["privileged_critic"] else [seen.obs]
+        parts = [seen.obs, seen.true_obs] if self.settings.privileged_critic else [seen.obs]
         return self.tick.xp.concatenate(parts, axis=1).astype(np.float32)
 
     def init(self, seed: int, inputs: int) -> Learner:
         rng = np.random.default_rng(seed)
 
         def layers(first: int, last: int, last_gain: float) -> list[tuple[Array, Array]]:
-            shapes = list(itertools.pairwise([first, *self.settings["hidden"], last]))
+            shapes = list(itertools.pairwise([first, *self.settings.hidden, last]))
             gains = [2**0.5] * (len(shapes) - 1) + [last_gain]
             return [
                 (gain * _orthogonal(rng, *shape), np.zeros(shape[1]))
@@ -101,7 +101,7 @@ class Ppo:
 
         weights = Weights(
             layers(self.size, len(self.low), 0.01),
-            np.full(len(self.low), self.settings["log_std"]),
+            np.full(len(self.low), self.settings.log_std),
             layers(inputs, 1, 1.0),
         )
         weights = jax.tree.map(np.float32, weights)
@@ -156,8 +156,8 @@ class Ppo:
             perceptron(jnp, weights.critic, x)[..., 0] * learner.values.std + learner.values.mean
             for x in (inputs, self.normalised(jnp, learner, batch.next_inputs))
         )
-        surprise = batch.reward + settings["gamma"] * next_value * ~batch.terminated - value
-        decay = settings["gamma"] * settings["gae_lambda"] * ~batch.done
+        surprise = batch.reward + settings.gamma * next_value * ~batch.terminated - value
+        decay = settings.gamma * settings.gae_lambda * ~batch.done
         advantage = jax.lax.scan(
             lambda later, now: (now[0] + now[1] * later,) * 2,
             0 * value[:, 0],
@@ -175,7 +175,7 @@ class Ppo:
             (advantage.reshape(-1) - spread.mean) / spread.std,
             (target - values.mean) / values.std,
         )
-        rate = annealed_rate(settings, progress)
+        rate = settings.annealed_rate(progress)
 
         def descend(carry: Any, chosen: Array) -> tuple[Any, None]:
             weights, adam = carry
@@ -185,8 +185,8 @@ class Ppo:
             direction, adam = _ADAM.update(gradient, adam)
             return (jax.tree.map(lambda w, d: w - rate * d, weights, direction), adam), None
 
-        size = max(1, min(settings["minibatch"] // jax.device_count(), len(target)))
-        orders = jnp.argsort(jax.random.bits(key, (settings["epochs"], len(target))), axis=1)
+        size = max(1, min(settings.minibatch // jax.device_count(), len(target)))
+        orders = jnp.argsort(jax.random.bits(key, (settings.epochs, len(target))), axis=1)
         orders = orders[:, : len(target) // size * size].reshape(-1, size)
         (weights, adam), _ = jax.lax.scan(descend, (weights, learner.adam), orders)
         return Learner(
@@ -210,13 +210,13 @@ class Ppo:
     ) -> Array:
         ratio, clip = (
             jnp.exp(self._log_density(weights, inputs, action) - before),
-            self.settings["clip_range"],
+            self.settings.clip_range,
         )
         gain = jnp.minimum(
             ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage
         ).mean()
         error = ((perceptron(jnp, weights.critic, inputs) - target) ** 2).mean()
-        return error / 2 - gain - self.settings["entropy_bonus"] * weights.log_std.sum()
+        return error / 2 - gain - self.settings.entropy_bonus * weights.log_std.sum()
 
     def network(self, learner: Learner) -> Network:
         """The deterministic actor, in the env's own action units."""

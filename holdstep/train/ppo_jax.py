@@ -16,12 +16,13 @@ from holdstep.storage.network import Network
 from holdstep.train.hosts import AXIS, SPLIT, WHOLE, Hosts
 from holdstep.train.ppo import Batch, Envs, Learner, Ppo
 from holdstep.train.progress import Ended, Job, Progress
+from holdstep.train.settings import PpoJaxSettings, Settings
 
 # (learner, envs, (iteration, progress)) -> (learner, envs, the totals that `_ended` reads)
 Iteration = Callable[[Learner, Envs, Array], tuple[Learner, Envs, Array]]
 
 
-def device_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def device_settings(settings: Settings) -> dict[str, Any]:
     """What an accelerator changes of the defaults: it needs a large batch to be busy."""
     if jax.default_backend() == "cpu":
         return {}
@@ -30,15 +31,16 @@ def device_settings(settings: dict[str, Any]) -> dict[str, Any]:
         "rollout": 16,
         "minibatch": 2048,
         "epochs": 4,
-        "steps": 10 * settings["steps"],
+        "steps": 10 * settings.steps,
     }
 
 
 def learn(job: Job) -> None:
     run, settings, env_seed, first, stored, *_ = job
+    assert isinstance(settings, PpoJaxSettings)
     cache_programs()
     hosts = Hosts()
-    own = hosts.own_envs(settings["num_envs"])
+    own = hosts.own_envs(settings.num_envs)
     tick = Session(run.setup.config().replace(backend=run.manifest["backend"]), len(own)).tick
     ppo, keys = Ppo(tick, settings), seed_keys(env_seed + own.start, len(own))
     if tick.xp is np:
@@ -50,7 +52,7 @@ def learn(job: Job) -> None:
         iterate = _on_device(ppo, hosts, env_seed)
     width = (
         envs.state.outputs.obs.shape[1]
-        + settings["privileged_critic"] * envs.state.outputs.true_obs.shape[1]
+        + settings.privileged_critic * envs.state.outputs.true_obs.shape[1]
     )
     leaves, structure = jax.tree.flatten(ppo.init(run.manifest["seed"], width))
     if stored is not None:
@@ -61,14 +63,14 @@ def learn(job: Job) -> None:
         local = hosts.local(learner)
         return ppo.network(local), {str(k): leaf for k, leaf in enumerate(jax.tree.leaves(local))}
 
-    each = settings["num_envs"] * settings["rollout"]
+    each = settings.num_envs * settings.rollout
     steps = first
     going = True
     with contextlib.ExitStack() as stack:
         stack.callback(tick.close)
         progress = stack.enter_context(Progress(job, snapshot)) if hosts.is_first else None
         while going:
-            clock = np.array([steps // each, steps / settings["steps"]], np.float32)
+            clock = np.array([steps // each, steps / settings.steps], np.float32)
             learner, envs, totals = iterate(learner, envs, clock)
             steps += each
             ended = _ended(ppo, hosts.local(totals).tolist())
@@ -104,9 +106,7 @@ def _on_device(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
         learner: Learner, envs: Envs, clock: Array, seed: Array
     ) -> tuple[Learner, Envs, Array]:
         acting, shuffling = jax.random.split(_key(seed, clock))
-        noise = jax.random.normal(
-            acting, (len(envs.returns), ppo.settings["rollout"], len(ppo.low))
-        )
+        noise = jax.random.normal(acting, (len(envs.returns), ppo.settings.rollout, len(ppo.low)))
         envs, batch = ppo.tick.flow.compile(ppo.rollout)(learner, envs, noise)
         learner, totals = _learn_from(ppo, learner, batch, shuffling, clock)
         return learner, envs, totals
@@ -124,7 +124,7 @@ def _on_cpu(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
 
     def iterate(learner: Learner, envs: Envs, clock: Array) -> tuple[Learner, Envs, Array]:
         noise = rng.standard_normal(
-            (len(envs.returns), ppo.settings["rollout"], len(ppo.low)), np.float32
+            (len(envs.returns), ppo.settings.rollout, len(ppo.low)), np.float32
         )
         envs, batch = ppo.rollout(hosts.local(learner._replace(adam=None)), envs, noise)
         learner, totals = program(learner, hosts.spread(batch, SPLIT), clock, np.uint32(seed))

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from holdstep.storage.files import to_csv, write_atomically, write_figure
 from holdstep.storage.network import Network
 from holdstep.storage.runs import Run
+from holdstep.train.settings import Settings
 
 RECENT = 20  # the least number of episodes in a reported mean
 _COLUMNS = ("steps", "seconds", "return", "length", "diverged")
@@ -25,7 +26,7 @@ class Job(NamedTuple):
     """A stretch of training, from the step `first` of a run."""
 
     run: Run
-    settings: dict[str, Any]
+    settings: Settings
     env_seed: int
     first: int
     stored: dict[str, np.ndarray] | None  # the learner's arrays, when it resumes
@@ -47,7 +48,7 @@ class Progress:
     def __init__(self, job: Job, snapshot: Snapshot) -> None:
         self.run = job.run
         self.steps = job.first
-        self.last = job.settings["steps"]
+        self.last = job.settings.steps
         self.until = job.until
         self._snapshot = snapshot
         self._period = job.checkpoint_seconds

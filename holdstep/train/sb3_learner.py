@@ -21,7 +21,7 @@ from holdstep.storage.network import OBSERVATION_CLIP, Network
 from holdstep.storage.runs import Run
 from holdstep.tasks.layout import Layout
 from holdstep.train.progress import Ended, Job, Progress
-from holdstep.train.settings import annealed_rate
+from holdstep.train.settings import PpoSettings, SacSettings, Settings, Td3Settings
 
 _REPORT_STEPS = 1000  # between reports, for the algorithms that have no long rollout
 
@@ -38,7 +38,7 @@ def learn(job: Job) -> None:
         with Progress(job, functools.partial(_snapshot, model)) as progress:
             reporter = _Reporter(progress, first, model.env.unwrapped)
             try:
-                model.learn(settings["steps"] - first, callback=reporter, log_interval=None)
+                model.learn(settings.steps - first, callback=reporter, log_interval=None)
             except KeyboardInterrupt:
                 progress.steps = first + model.num_timesteps
                 raise
@@ -49,58 +49,59 @@ def learn(job: Job) -> None:
         torch.set_num_threads(threads)
 
 
-def _build(run: Run, settings: dict[str, Any], first: int) -> Any:
-    algo, gamma = run.manifest["algo"], settings["gamma"]
+def _build(run: Run, settings: Settings, first: int) -> Any:
+    gamma = settings.gamma
     env = make_sb3(
         run.setup.env_id,
-        settings["num_envs"],
+        settings.num_envs,
         backend=run.manifest["backend"],
         **run.setup.keywords,
     )
     normalised = VecNormalize(  # SAC fits its temperature to the rewards' own scale
         _ForLearning(env),
-        norm_reward=algo != "sac",
+        norm_reward=not isinstance(settings, SacSettings),
         clip_obs=OBSERVATION_CLIP,
         gamma=gamma,
     )
-    stretch = 1 - first / settings["steps"]  # SB3 counts what is left of this stretch alone
+    stretch = 1 - first / settings.steps  # SB3 counts what is left of this stretch alone
     common = {
         "gamma": gamma,
-        "batch_size": settings["minibatch"],
+        "batch_size": settings.minibatch,
         "seed": run.manifest["seed"],
-        "learning_rate": lambda left: annealed_rate(settings, 1 - max(left, 0) * stretch),
+        "learning_rate": lambda left: settings.annealed_rate(1 - max(left, 0) * stretch),
     }
     # A fused Adam saves a Python loop over the weights, which is much of a small network's update.
-    network = {"net_arch": settings["hidden"], "optimizer_kwargs": {"fused": True, "eps": 1e-5}}
+    network = {"net_arch": list(settings.hidden), "optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     model: Any
-    if algo == "ppo":
+    if isinstance(settings, PpoSettings):
         model = sb3.PPO(
             "MlpPolicy",
             normalised,
-            n_steps=settings["rollout"],
-            n_epochs=settings["epochs"],
-            gae_lambda=settings["gae_lambda"],
-            clip_range=settings["clip_range"],
-            ent_coef=settings["entropy_bonus"],
+            n_steps=settings.rollout,
+            n_epochs=settings.epochs,
+            gae_lambda=settings.gae_lambda,
+            clip_range=settings.clip_range,
+            ent_coef=settings.entropy_bonus,
             device="cpu",
-            policy_kwargs=network | {"log_std_init": settings["log_std"]},
+            policy_kwargs=network | {"log_std_init": settings.log_std},
             **common,
         )
     else:
-        updates = max(1, round(settings["updates_per_step"] * settings["num_envs"]))
+        assert isinstance(settings, SacSettings | Td3Settings)
+        updates = max(1, round(settings.updates_per_step * settings.num_envs))
         common |= {
-            "buffer_size": min(settings["buffer"], settings["steps"]),
-            "learning_starts": settings["warmup"],
+            "buffer_size": min(settings.buffer, settings.steps),
+            "learning_starts": settings.warmup,
             "gradient_steps": updates,
-            "n_steps": settings["return_steps"],
-            "tau": settings["tau"],
+            "n_steps": settings.return_steps,
+            "tau": settings.tau,
             "policy_kwargs": network,
         }
-        if algo == "sac":
-            temperature = f"auto_{settings['temperature']}"
+        if isinstance(settings, SacSettings):
+            temperature = f"auto_{settings.temperature}"
             model = sb3.SAC("MlpPolicy", normalised, ent_coef=temperature, **common)
         else:
-            std = np.full(env.action_space.shape or (), settings["exploration"])
+            std = np.full(env.action_space.shape or (), settings.exploration)
             noise = NormalActionNoise(0 * std, std)
             model = sb3.TD3("MlpPolicy", normalised, action_noise=noise, **common)
     model.set_logger(Logger(None, []))  # SB3's default makes a folder

@@ -1,27 +1,78 @@
 """Each algorithm's hyperparameters, and what each task changes of them."""
 
+import dataclasses
+from dataclasses import dataclass
 from typing import Any
 
 from holdstep import checks
-from holdstep.physics.arrays import Array
 
-ALGORITHMS = ("ppo", "sac", "td3", "ppo-jax")
 
-_PPO = {
-    "steps": 1_000_000, "num_envs": 32, "rollout": 64, "minibatch": 256, "epochs": 10,
-    "learning_rate": 5e-4, "gamma": 0.99, "gae_lambda": 0.95, "clip_range": 0.2,
-    "entropy_bonus": 0.0, "log_std": -0.7, "hidden": [64, 64],
-}  # fmt: skip
-_OFF_POLICY = {
-    "num_envs": 16, "minibatch": 256, "updates_per_step": 0.125, "warmup": 2000,
-    "learning_rate": 1e-3, "gamma": 0.99, "return_steps": 3, "tau": 0.02, "buffer": 1_000_000,
-    "hidden": [128, 128],
-}  # fmt: skip
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "ppo": _PPO,
-    "ppo-jax": _PPO | {"privileged_critic": False},
-    "sac": _OFF_POLICY | {"temperature": 0.1},
-    "td3": _OFF_POLICY | {"exploration": 0.2},
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every learner has. docs/training.md explains the less obvious ones."""
+
+    steps: int = 1_000_000
+    num_envs: int
+    minibatch: int = 256
+    learning_rate: float
+    gamma: float = 0.99
+    hidden: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = _checked(field.name, getattr(self, field.name), field.type)
+            object.__setattr__(self, field.name, value)
+
+    def annealed_rate(self, progress: Any) -> Any:
+        """The learning rate, when the share `progress` of the run's steps is done."""
+        return self.learning_rate * (1 - (1 - _FINAL_RATE) * progress)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoSettings(Settings):
+    num_envs: int = 32
+    learning_rate: float = 5e-4
+    hidden: tuple[int, ...] = (64, 64)
+    rollout: int = 64
+    epochs: int = 10
+    gae_lambda: float = 0.95
+    clip_range: float = 0.2
+    entropy_bonus: float = 0.0
+    log_std: float = -0.7
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoJaxSettings(PpoSettings):
+    privileged_critic: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(Settings):
+    num_envs: int = 16
+    learning_rate: float = 1e-3
+    hidden: tuple[int, ...] = (128, 128)
+    updates_per_step: float = 0.125
+    warmup: int = 2000
+    return_steps: int = 3
+    tau: float = 0.02
+    buffer: int = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(OffPolicySettings):
+    temperature: float = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Td3Settings(OffPolicySettings):
+    exploration: float = 0.2
+
+
+ALGORITHMS: dict[str, type[PpoSettings | OffPolicySettings]] = {
+    "ppo": PpoSettings,
+    "sac": SacSettings,
+    "td3": Td3Settings,
+    "ppo-jax": PpoJaxSettings,
 }
 _FEWEST_OFF_POLICY_STEPS = 100_000
 _FINAL_RATE = 0.1  # the share of the learning rate that is left at the last step
@@ -59,20 +110,18 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
 }
 _BALANCING = {"exploration": 0.1}  # more noise than this topples the pole
 _FALLING = {"warmup": 10_000, "tau": 0.05}
-_OFF_POLICY_TASKS: dict[str, dict[str, dict[str, Any]]] = {
-    "sac": {
-        "InvertedPendulum": {"return_steps": 8},
-        "Quadrotor": {"steps": 250_000},
-        "Swimmer": {"return_steps": 24},
-        "Hopper": {"gamma": 0.99},
-    },
+_OFF_POLICY_TASKS: dict[str, dict[str, Any]] = {
+    "Quadrotor": {"steps": 250_000},
+    "Swimmer": {"return_steps": 24},
+    "Hopper": {"gamma": 0.99},
+}
+_OWN_TASKS: dict[str, dict[str, dict[str, Any]]] = {
+    "sac": {"InvertedPendulum": {"return_steps": 8}},
     "td3": {
         "CartPole": _BALANCING,
         "InvertedPendulum": _BALANCING,
         "InvertedDoublePendulum": _BALANCING,
-        "Quadrotor": {"steps": 250_000},
-        "Swimmer": {"return_steps": 24},
-        "Hopper": _FALLING | {"gamma": 0.99},
+        "Hopper": _FALLING,
         "Walker2d": _FALLING,
         "Ant": _FALLING | {"exploration": 0.1, "return_steps": 1},
         "Humanoid": _FALLING,
@@ -80,41 +129,30 @@ _OFF_POLICY_TASKS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def annealed_rate(settings: dict[str, Any], progress: Array) -> Array:
-    """The learning rate, when the share `progress` of the run's steps is done."""
-    return settings["learning_rate"] * (1 - (1 - _FINAL_RATE) * progress)
-
-
-def settings_for(algo: str, task: str, given: dict[str, Any]) -> dict[str, Any]:
+def settings_for(algo: str, task: str, given: dict[str, Any]) -> Settings:
     """The defaults of `algo` for the task of this class name, with the user's changes."""
-    settings = dict(DEFAULTS[checks.choose("algo", algo, ALGORITHMS)])
+    kind = ALGORITHMS[checks.choose("algo", algo, ALGORITHMS)]
     own = _PPO_TASKS.get(task, {})
-    if algo.startswith("ppo"):
-        settings |= own
-    else:  # of PPO's, these take only the task's gamma, and a quarter of its steps
-        settings |= {
-            "steps": max(own.get("steps", _PPO["steps"]) // 4, _FEWEST_OFF_POLICY_STEPS),
-            "gamma": own.get("gamma", settings["gamma"]),
-        }
-        settings |= _OFF_POLICY_TASKS[algo].get(task, {})
-    for name, value in given.items():
-        default = settings[checks.choose(f"{algo} setting", name, settings)]
-        settings[name] = _checked(name, value, default)
-    return settings
+    if issubclass(kind, OffPolicySettings):  # of PPO's, only the gamma and a quarter of the steps
+        steps = max(own.get("steps", Settings.steps) // 4, _FEWEST_OFF_POLICY_STEPS)
+        own = {"steps": steps, "gamma": own.get("gamma", Settings.gamma)}
+        own |= _OFF_POLICY_TASKS.get(task, {}) | _OWN_TASKS[algo].get(task, {})
+    for name in given:
+        checks.choose(f"{algo} setting", name, [field.name for field in dataclasses.fields(kind)])
+    return kind(**own | given)
 
 
-def _checked(name: str, value: Any, default: Any) -> Any:
-    """A user's `value`, as the kind of thing that `default` is."""
-    if isinstance(default, bool):
+def _checked(name: str, value: Any, kind: object) -> Any:
+    if kind is bool:
         if not isinstance(value, bool):
             raise ValueError(f"{name} must be true or false, not {value!r}.")
         return value
-    if isinstance(default, list):
-        widths = value if isinstance(value, list | tuple) else [value]
-        return [checks.count(f"Each width in {name}", width) for width in widths]
-    if isinstance(default, int):
+    if kind is int:
         whole = int(value) if isinstance(value, float) and value.is_integer() else value
         return checks.count(name, whole, 2 if name == "minibatch" else 1)
+    if kind is not float:
+        widths = value if isinstance(value, list | tuple) else [value]
+        return tuple(checks.count(f"Each width in {name}", width) for width in widths)
     if name == "temperature":
         return checks.positive(name, value)
     highest = 1 if name in ("gamma", "gae_lambda", "tau") else 100

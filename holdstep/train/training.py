@@ -1,6 +1,7 @@
 """`train`: start or resume a run."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -23,7 +24,7 @@ from holdstep.storage.records import check_record
 from holdstep.storage.runs import Run
 from holdstep.storage.setups import EnvSetup
 from holdstep.train.progress import Job
-from holdstep.train.settings import settings_for
+from holdstep.train.settings import ALGORITHMS, Settings, settings_for
 
 
 def train(
@@ -33,16 +34,21 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     resume: bool = False,
-    settings: dict[str, Any] | None = None,
+    settings: Settings | dict[str, Any] | None = None,
     until: float | None = None,
     checkpoint_seconds: float = 30.0,
     **env_keywords: Any,
 ) -> Run:
     """Train into the run folder `out`, up to `steps` in all, or until that mean return.
 
+    `settings` is a dict of changes to the task's defaults, or a whole dataclass of `settings.py`.
     A resumed run keeps its own algorithm, seed, settings and env.
     """
-    setup, given = EnvSetup(env, env_keywords), dict(settings or {})
+    setup = EnvSetup(env, env_keywords)
+    if isinstance(settings, Settings):
+        algo = algo or next(name for name, kind in ALGORITHMS.items() if kind is type(settings))
+        settings = dataclasses.asdict(settings)
+    given = dict(settings or {})
     checks.number("checkpoint_seconds", checkpoint_seconds)
     if steps is not None:
         given["steps"] = steps
@@ -68,12 +74,12 @@ def _go_on(run: Run, given: dict[str, Any], until: float | None, checkpoint_seco
         from holdstep.train.sb3_learner import learn
     own = settings_for(manifest["algo"], "", manifest["settings"] | given)
     first, _, stored = run.load() if run.checkpoint.exists() else (0, None, None)
-    if first >= own["steps"]:
+    if first >= own.steps:
         message = f"{run.folder} has {first:,} steps already. Give more --steps to go on."
         print(message, file=sys.stderr)
         return
-    if own["steps"] != manifest["settings"]["steps"]:
-        _once(manifest["algo"], lambda: run.extend(own["steps"]))
+    if own.steps != manifest["settings"]["steps"]:
+        _once(manifest["algo"], lambda: run.extend(own.steps))
     # A resumed run goes on with other episodes than those that it began with.
     env_seed = (manifest["seed"] * 1_000_003 + first + 1_000_000) % 2**31
     learn(Job(run, own, env_seed, first, stored, until, checkpoint_seconds))
@@ -95,18 +101,19 @@ def _start(
     if algo == "ppo-jax" and config.backend != "cpu":
         from holdstep.train.ppo_jax import device_settings
 
-        settings |= {
-            name: value for name, value in device_settings(settings).items() if name not in given
-        }
-    session = Session(config, settings["num_envs"])
+        settings = settings_for(algo, config.task.__name__, device_settings(settings) | given)
+    session = Session(config, settings.num_envs)
     action_space = session.spaces()[1]
     if not action_space.shape[0] or not np.isfinite([action_space.low, action_space.high]).all():
         raise ValueError("Training needs actuators, and a ctrlrange on each of them in the MJCF.")
     backend = session.blueprint.backend
-    print(
-        f"Training {algo} on {settings['num_envs']} envs, with backend {backend}.", file=sys.stderr
-    )
-    entries = {"algo": algo, "seed": seed, "backend": backend, "settings": settings}
+    print(f"Training {algo} on {settings.num_envs} envs, with backend {backend}.", file=sys.stderr)
+    entries = {
+        "algo": algo,
+        "seed": seed,
+        "backend": backend,
+        "settings": dataclasses.asdict(settings),
+    }
     setup = EnvSetup(
         setup.env_id, {name: value for name, value in setup.keywords.items() if name != "backend"}
     )
@@ -136,7 +143,9 @@ def _check_unchanged(
     }
     asked = {"env": full_id(setup.env_id), "algo": algo, "seed": seed, **given, "steps": None}
     changed = [
-        name for name, value in asked.items() if value is not None and value != stored.get(name)
+        name
+        for name, value in asked.items()
+        if value is not None and _plain(encode(value)) != stored.get(name)
     ]
     if not changed and setup.keywords:
         changed = _changed_keywords(run, setup.keywords)

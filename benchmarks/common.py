@@ -53,7 +53,8 @@ def race(
     rates: dict[str, list[float]] = {name: [] for name in steppers}
     for _ in range(rounds + 1):
         for name, step in steppers.items():
-            began, work = time.perf_counter(), 0.0
+            began = time.perf_counter()
+            work = 0.0
             while (elapsed := time.perf_counter() - began) < seconds / rounds or not work:
                 work += step()
             rates[name].append(work / elapsed)

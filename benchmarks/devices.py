@@ -39,12 +39,14 @@ def parity(args: Namespace) -> None:
 
     def rows() -> Iterator[list[str]]:
         for task in args.tasks:
-            envs, row = make(task, "cpu"), [task]
+            envs = make(task, "cpu")
+            row = [task]
             envs.reset(seed=0)
             envs.action_space.seed(0)
             for _ in range(15):
                 envs.step(action := 0.9 * envs.action_space.sample().astype(float))
-            start, model = envs.estimate, envs.model
+            start = envs.estimate
+            model = envs.model
             states = (start.qpos, start.qvel, envs.task.to_ctrl(action), start.act)
 
             def tick(envs: Any, start: Any = start, action: Any = action) -> tuple[Any, Any]:
@@ -88,7 +90,9 @@ def _compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Callable[[
 
 def _bare(fenv: Any, state: Any) -> tuple[Callable[..., Any], Any]:
     """Vmapped `mjx.step`, and the forward pass if the task has derived fields."""
-    engine, task, n = fenv.tick.engine, fenv.tick.task, fenv.num_envs
+    engine = fenv.tick.engine
+    task = fenv.tick.task
+    n = fenv.num_envs
     model, blank = engine.placed_for(n)
     data = jax.vmap(lambda q, v: blank.replace(qpos=q, qvel=v))(
         state.outputs.qpos, state.outputs.qvel
@@ -110,7 +114,8 @@ def _bare(fenv: Any, state: Any) -> tuple[Callable[..., Any], Any]:
 
 def speed(args: Namespace) -> None:
     """env steps/s of a scanned rollout with sensing on, beside bare MJX on the same actions"""
-    n, ticks = args.envs or (64 if jax.default_backend() == "cpu" else 8192), 20
+    n = args.envs or (64 if jax.default_backend() == "cpu" else 8192)
+    ticks = 20
     print(f"On {jax.devices()[0].device_kind}, with {n} envs.\n")
 
     def row(task: str, backend: str) -> list[str]:

@@ -36,7 +36,8 @@ def planar_policy(data: Path, task: str) -> Network:
     layers = tuple(
         (weights[f"w{k}"].astype(float), weights[f"b{k}"].astype(float)) for k in range(3)
     )
-    inputs, ones = len(layers[0][0]), np.ones(len(layers[2][1]))
+    inputs = len(layers[0][0])
+    ones = np.ones(len(layers[2][1]))
     return Network(layers, "relu", True, np.zeros(inputs), np.ones(inputs), np.inf, -ones, ones)
 
 
@@ -74,8 +75,10 @@ def planar(args: Namespace) -> None:
 
     def rows() -> Iterator[list[str]]:
         for task in args.tasks:
-            env_id, policy = f"holdstep/{task}-v0", planar_policy(args.data, task)
-            dt, row = gym.make(env_id).unwrapped.dt, [task]
+            env_id = f"holdstep/{task}-v0"
+            policy = planar_policy(args.data, task)
+            dt = gym.make(env_id).unwrapped.dt
+            row = [task]
             exact = [
                 holdstep.evaluate(policy, env_id, args.episodes, randomize=r).mean
                 for r in (None, WRONG_MASS)
@@ -104,14 +107,14 @@ def cost(args: Namespace) -> None:
     """the cost of a step of 64 envs under the public policy, in plain steps"""
 
     def stepper(task: str, **keywords: Any) -> Any:
-        envs, policy = (
-            gym.make_vec(f"holdstep/{task}-v0", 64, **keywords),
-            planar_policy(args.data, task),
-        )
-        obs, spent = [envs.reset(seed=0)[0]], [0.0, 0]
+        envs = gym.make_vec(f"holdstep/{task}-v0", 64, **keywords)
+        policy = planar_policy(args.data, task)
+        obs = [envs.reset(seed=0)[0]]
+        spent = [0.0, 0]
 
         def step() -> int:
-            action, began = policy(obs[0]), time.perf_counter()
+            action = policy(obs[0])
+            began = time.perf_counter()
             obs[0] = envs.step(action)[0]
             spent[:] = spent[0] + time.perf_counter() - began, spent[1] + 1
             return 1
@@ -154,7 +157,9 @@ def go1(args: Namespace) -> None:
             **keywords,
         )
         obs, _ = envs.reset(seed=0, options={"command": (speed, 0, 0)})
-        up, seen, true = np.ones(16, bool), [], []
+        up = np.ones(16, bool)
+        seen = []
+        true = []
         for _ in range(500):
             obs, _, terminated, _, info = envs.step(policy(obs))
             up &= ~terminated
@@ -204,7 +209,9 @@ def arm(args: Namespace) -> None:
             log = read_log(file, model)
             # The first row of each 10 ms, with the log's own uneven stamps.
             kept = np.unique(np.floor(log.time / 0.01), return_index=True)[1]
-            now, angles, torques = log.time[kept], log.readings["qpos"][kept], log.actions[kept]
+            now = log.time[kept]
+            angles = log.readings["qpos"][kept]
+            torques = log.actions[kept]
             late = np.maximum(np.searchsorted(now, now - 0.05, side="right") - 1, 1)
             slope = (angles[late] - angles[late - 1]) / (now[late] - now[late - 1])[:, None]
             guesses = [angles[late], angles[late] + slope * (now - now[late])[:, None]]
@@ -222,13 +229,15 @@ def arm(args: Namespace) -> None:
 
 def broad(args: Namespace) -> None:
     """inclination RMSE of imu on BROAD, in degrees"""
-    folder, rows = args.data / "broad", []
+    folder = args.data / "broad"
+    rows = []
     for file in sorted(folder.glob("*.mat")):
         trial = scipy.io.loadmat(file)
         scored = (trial["movement"][:, 0] > 0) & np.isfinite(trial["opt_quat"][:, 0])
         now = np.arange(len(scored)) / trial["sampling_rate"].item()
         readings = {"gyro": trial["imu_gyr"], "accelerometer": trial["imu_acc"]}
-        truth, errors = _up(trial["opt_quat"][scored]), []
+        truth = _up(trial["opt_quat"][scored])
+        errors = []
         # A lag of half a sample is what VQF's integration rule amounts to.
         for sensors in ([], [Sensor(name, bandwidth_hz=1 / (np.pi * now[1])) for name in readings]):
             out = replay("imu", folder / "imu.xml", now, readings, sensors=sensors)

@@ -30,15 +30,19 @@ def differences(args: Namespace) -> None:
     """the largest difference in a tick, over 1,000 random ones: median and worst"""
     rows = []
     for task, fields in PORTS.items():
-        peer, env = gym.make(f"{task}-v5"), gym.make(f"holdstep:holdstep/{task}-v0")
+        peer = gym.make(f"{task}-v5")
+        env = gym.make(f"holdstep:holdstep/{task}-v0")
         peer.action_space.seed(0)
-        data, done, gaps = peer.unwrapped.data, True, []
+        data = peer.unwrapped.data
+        done = True
+        gaps = []
         for seed in range(1000):
             if done:
                 peer.reset(seed=seed)
                 env.reset(options={"qpos": data.qpos, "qvel": data.qvel})
             action = peer.action_space.sample().astype(float)
-            theirs, ours = peer.step(action), env.step(action)
+            theirs = peer.step(action)
+            ours = env.step(action)
             gaps.append(
                 [abs(theirs[0] - ours[0])[part].max() for part in fields.values()]
                 + [abs(theirs[1] - ours[1])]

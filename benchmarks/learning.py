@@ -94,7 +94,8 @@ def baseline(args: Namespace) -> None:
 
 
 def at_random(task: str) -> Report:
-    rng, space = np.random.default_rng(0), holdstep.make_sb3(task).action_space
+    rng = np.random.default_rng(0)
+    space = holdstep.make_sb3(task).action_space
     return holdstep.evaluate(
         lambda obs: rng.uniform(space.low, space.high, (len(obs), *space.shape)), task, 32
     )
@@ -156,11 +157,9 @@ def loop(args: Namespace) -> None:
                 train(task, Path(folder, sensors), "ppo-jax", LOOPS[task], sensors=sensors)
                 for sensors in ("ideal", "realistic")
             ]
-            exact, lost, won = (
-                holdstep.evaluate(runs[0]),
-                holdstep.evaluate(runs[0], sensors="realistic"),
-                holdstep.evaluate(runs[1]),
-            )
+            exact = holdstep.evaluate(runs[0])
+            lost = holdstep.evaluate(runs[0], sensors="realistic")
+            won = holdstep.evaluate(runs[1])
         return [
             task,
             *(with_interval(r.mean, r.interval) for r in (exact, lost, won)),

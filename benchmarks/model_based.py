@@ -102,7 +102,8 @@ def swing_up(args: Namespace) -> None:
             ]
             env = gym.make("holdstep/CartPoleSwingUp-v0")
             env.reset(seed=0)
-            agent, began = AGENTS[name](env), time.perf_counter()
+            agent = AGENTS[name](env)
+            began = time.perf_counter()
             for _ in range(250):
                 env.step(agent.act(env.unwrapped.estimate))
             yield [

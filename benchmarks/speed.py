@@ -188,7 +188,8 @@ def scale(args: Namespace) -> None:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         step = steppers.vector(envs)
-        began, moved = time.perf_counter(), sum(step() for _ in range(10))
+        began = time.perf_counter()
+        moved = sum(step() for _ in range(10))
         return [
             f"{n:,}",
             f"{delay + 0.017:g}",
@@ -200,7 +201,9 @@ def scale(args: Namespace) -> None:
         ["envs", "delay (s)", "µs a step", "KiB"],
         (row(*case) for case in ((256, 0), (4096, 0), (40_960, 0), (4096, 1), (4096, 2))),
     )
-    step, process, memory = ours("CartPole", 16, sensors="realistic"), psutil.Process(), []
+    step = ours("CartPole", 16, sensors="realistic")
+    process = psutil.Process()
+    memory = []
     for count in (10_000, 1_000_000):
         while count > 0:
             count -= step()
@@ -213,7 +216,8 @@ def scale(args: Namespace) -> None:
 
 def runtime(args: Namespace) -> None:
     """one step of an exported Go1 policy of 512, 256 and 128 units, with leg_odometry"""
-    rng, widths = np.random.default_rng(0), (48, 512, 256, 128, 12)
+    rng = np.random.default_rng(0)
+    widths = (48, 512, 256, 128, 12)
     layers = tuple(
         (rng.normal(0, 0.03, shape), np.zeros(shape[1])) for shape in itertools.pairwise(widths)
     )
@@ -225,7 +229,8 @@ def runtime(args: Namespace) -> None:
         keywords = {"sensors": "realistic", "sensor_delay": delay}
         with tempfile.TemporaryDirectory() as folder:
             robot = holdstep.Runtime(export(network, folder, "Go1Joystick", **keywords))
-        env, seconds = gym.make("holdstep/Go1Joystick-v0", **keywords), []
+        env = gym.make("holdstep/Go1Joystick-v0", **keywords)
+        seconds = []
         _, info = env.reset(seed=0)
         for tick in range(500):
             now = tick * robot.dt

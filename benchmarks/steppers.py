@@ -41,12 +41,14 @@ def single(env: gym.Env) -> Stepper:
 
 
 def _next_step_mode(envs: Any, space: Any, n: int) -> Stepper:
-    source, resetting = actions(space, n), 0
+    source = actions(space, n)
+    resetting = 0
 
     def step() -> int:
         nonlocal resetting
         _, _, terminated, truncated, _ = envs.step(next(source))
-        moved, resetting = n - resetting, np.count_nonzero(terminated | truncated)
+        moved = n - resetting
+        resetting = np.count_nonzero(terminated | truncated)
         return moved
 
     return step
@@ -82,10 +84,12 @@ def ours_and_bare(task: str, n: int, **keywords: Any) -> tuple[Stepper, Stepper]
     Physics costs more with more contacts, so the two must simulate the same motion.
     """
     envs = gym.make_vec(f"holdstep/{task}-v0", n, **keywords)
-    step_envs, source = vector(envs), actions(envs.single_action_space, n)
+    step_envs = vector(envs)
+    source = actions(envs.single_action_space, n)
     recent: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=16)
     batch = Batch(disabled(envs.model, "SENSOR"), n, min(n, cores()))
-    state, ctrl = batch.state, batch.ctrl
+    state = batch.state
+    ctrl = batch.ctrl
 
     def step() -> float:
         recent.append((envs.session.state.sim, next(source)))
@@ -93,7 +97,8 @@ def ours_and_bare(task: str, n: int, **keywords: Any) -> tuple[Stepper, Stepper]
 
     def bare() -> int:
         recent.rotate()
-        state[:], ctrl[:] = recent[0][0], envs.task.to_ctrl(recent[0][1])
+        state[:] = recent[0][0]
+        ctrl[:] = envs.task.to_ctrl(recent[0][1])
         batch.step(nstep=envs.substeps)
         return n
 
@@ -102,7 +107,8 @@ def ours_and_bare(task: str, n: int, **keywords: Any) -> tuple[Stepper, Stepper]
 
 def gymnasium_with_wrappers(task: str) -> gym.Env:
     """Gymnasium's own nearest thing: a delay of whole ticks, and noise."""
-    env, rng = gym.wrappers.DelayObservation(gym.make(f"{task}-v5"), 1), np.random.default_rng(0)
+    env = gym.wrappers.DelayObservation(gym.make(f"{task}-v5"), 1)
+    rng = np.random.default_rng(0)
     return gym.wrappers.TransformObservation(
         env, lambda obs: obs + rng.normal(0, 0.001, obs.shape), None
     )

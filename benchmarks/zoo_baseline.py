@@ -40,7 +40,9 @@ class StopAtReturn(BaseCallback):
 
     def __init__(self, target: float, budget: float) -> None:
         super().__init__()
-        self.target, self.budget, self.best = target, budget, -np.inf
+        self.target = target
+        self.budget = budget
+        self.best = -np.inf
 
     def _on_rollout_end(self) -> None:
         recent = [episode["r"] for episode in self.model.ep_info_buffer][-EPISODES:]

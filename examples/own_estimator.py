@@ -17,7 +17,8 @@ class Extrapolate(Estimator):
     def update(
         self, setup: Setup, state: None, packets: dict[str, Packets], ctrl: Any
     ) -> tuple[None, Estimate]:
-        position, velocity = packets["qpos"], packets["qvel"]
+        position = packets["qpos"]
+        velocity = packets["qvel"]
         qpos = position.latest + velocity.latest * position.latest_age[:, None]
         return None, Estimate(qpos, velocity.latest, setup.rows(setup.nominal.act, len(qpos)))
 

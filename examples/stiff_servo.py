@@ -12,14 +12,17 @@ SERVO = """<mujoco><option timestep="0.0001"/><worldbody><body>
 <joint name="wrist" axis="0 1 0"/>
 <geom type="capsule" fromto="0 0 0 0.1 0 0" size="0.01" mass="0.2"/>
 </body></worldbody><actuator><position joint="wrist" kp="20" kv="2"/></actuator></mujoco>"""
-STEP, TICKS, TARGET = 0.02, 25, [1.0]
+STEP = 0.02
+TICKS = 25
+TARGET = [1.0]
 
 model = mujoco.MjModel.from_xml_string(SERVO)
 dynamics = Dynamics(model)
 
 
 def predict(implicit: bool) -> float:
-    qpos, qvel = np.zeros(1), np.zeros(1)
+    qpos = np.zeros(1)
+    qvel = np.zeros(1)
     for _ in range(TICKS):
         gravity = dynamics.inverse(qpos, qvel, [0])
         inertia = (dynamics.inverse(qpos, qvel, [1]) - gravity)[None]
@@ -33,7 +36,8 @@ def predict(implicit: bool) -> float:
 
 
 truth = Dynamics(model, round(TICKS * STEP / model.opt.timestep)).step([0], [0], TARGET).qpos[0]
-explicit, implicit = predict(False), predict(True)
+explicit = predict(False)
+implicit = predict(True)
 print(f"The angle after 0.5 s is {truth:.3f} rad. In steps of 20 ms:")
 print(f"  explicit {explicit:.3g}\n  implicit {implicit:.3f}")
 assert abs(implicit - truth) < 0.01 and abs(explicit) > 1e3

@@ -36,8 +36,10 @@ def starts() -> np.ndarray:
 
 def angles(model: mujoco.MjModel, backend: str = "cpu", nudge: float = 0.0) -> np.ndarray:
     """(ticks of 20 ms, starts, 2)."""
-    dynamics, path = Dynamics(model, round(0.02 / model.opt.timestep), backend), []
-    qpos, qvel = starts() + nudge, 0 * starts()
+    dynamics = Dynamics(model, round(0.02 / model.opt.timestep), backend)
+    path = []
+    qpos = starts() + nudge
+    qvel = 0 * starts()
     for _ in range(round(CONFIG.seconds / 0.02)):
         qpos, qvel, _ = dynamics.step(qpos, qvel, [])
         path.append(np.asarray(qpos, float))

@@ -16,7 +16,8 @@ START = POSES[0], CONFIG.speed * (POSES[2] - POSES[1]) / 2e-6
 
 def linkage(timestep: float, time_constant: float) -> mujoco.MjModel:
     model = gym.make("holdstep:holdstep/FourBar-v0").unwrapped.model
-    model.opt.timestep, model.eq_solref[0, 0] = timestep, time_constant
+    model.opt.timestep = timestep
+    model.eq_solref[0, 0] = time_constant
     return model
 
 
@@ -24,11 +25,9 @@ def run(
     model: mujoco.MjModel, qpos: np.ndarray, qvel: np.ndarray, torque: float, seconds: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pin's gap in metres, at the start and every 8 ms, and the last `qpos`."""
-    dynamics, data, gaps = (
-        Dynamics(model, round(0.008 / model.opt.timestep)),
-        mujoco.MjData(model),
-        [],
-    )
+    dynamics = Dynamics(model, round(0.008 / model.opt.timestep))
+    data = mujoco.MjData(model)
+    gaps = []
     for _ in range(round(seconds / 0.008) + 1):
         data.qpos = qpos
         mujoco.mj_kinematics(model, data)
@@ -50,7 +49,8 @@ def main() -> None:
     )
 
     axes = STUDY.figure.add_subplot(xlabel="timestep (ms)", ylabel="largest gap (mm)")
-    steps, widest = 1e3 * np.array(CONFIG.timesteps), {}
+    steps = 1e3 * np.array(CONFIG.timesteps)
+    widest = {}
     for constant in CONFIG.time_constants:
         widest[constant] = [
             1e3 * run(linkage(step, constant), *START, CONFIG.torque, CONFIG.seconds)[0].max()
@@ -63,7 +63,8 @@ def main() -> None:
         zip(steps, *widest.values(), strict=True),
     )
 
-    default, at_default = linkage(0.002, 0.005), widest[0.005][CONFIG.timesteps.index(0.002)]
+    default = linkage(0.002, 0.005)
+    at_default = widest[0.005][CONFIG.timesteps.index(0.002)]
     ends = (
         run(default, *START, CONFIG.torque, 0.4)[1],
         plain_mujoco(default, *START, [CONFIG.torque], 200),

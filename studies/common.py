@@ -15,7 +15,8 @@ _NUMBERS = "## Numbers\n"
 
 class Study:
     def __init__(self, script: str) -> None:
-        self._script, self._tables = Path(script), []
+        self._script = Path(script)
+        self._tables = []
         self.config = SimpleNamespace(
             **tomllib.loads(self._script.with_suffix(".toml").read_text())
         )
@@ -46,6 +47,8 @@ class Study:
 def plain_mujoco(model: mujoco.MjModel, qpos: Any, qvel: Any, ctrl: Any, steps: int) -> np.ndarray:
     """`qpos` after a plain `mj_step` loop."""
     data = mujoco.MjData(model)
-    data.qpos, data.qvel, data.ctrl = qpos, qvel, ctrl
+    data.qpos = qpos
+    data.qvel = qvel
+    data.ctrl = ctrl
     mujoco.mj_step(model, data, steps)
     return data.qpos.copy()

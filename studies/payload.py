@@ -59,7 +59,8 @@ def main() -> None:
         rows,
     )
 
-    coarse, fine = sag("position", 0.5), sag("position", 0.5, physics_hz=4000)
+    coarse = sag("position", 0.5)
+    fine = sag("position", 0.5, physics_hz=4000)
     rows = [
         ["model: m g l / kp against the exact balance", moment(0.5) / CONFIG.kp - exact(0.5)],
         ["discretisation: 500 Hz against 4 kHz, on the way", abs(coarse - fine).max()],

@@ -14,7 +14,9 @@ from studies.common import Study
 
 STUDY = Study(__file__)
 CONFIG = STUDY.config
-GAIN, DT, START = np.array([CONFIG.gain]), 0.02, 1e-6
+GAIN = np.array([CONFIG.gain])
+DT = 0.02
+START = 1e-6
 ESTIMATORS = {
     "direct": Direct(),
     "finite_difference": FiniteDifference(),
@@ -41,9 +43,13 @@ class Loop:
     def __init__(
         self, name: str, mass_factor: float = CONFIG.mass_factor, physics_hz: int = 500
     ) -> None:
-        self.name, self.substeps, self.timestep = name, round(DT * physics_hz), 1 / physics_hz
-        self.plant, self.nominal = substep(mass_factor, physics_hz), substep(1, physics_hz)
-        a, reads = np.linalg.matrix_power(self.nominal[0], self.substeps), np.eye(2, 4)
+        self.name = name
+        self.substeps = round(DT * physics_hz)
+        self.timestep = 1 / physics_hz
+        self.plant = substep(mass_factor, physics_hz)
+        self.nominal = substep(1, physics_hz)
+        a = np.linalg.matrix_power(self.nominal[0], self.substeps)
+        reads = np.eye(2, 4)
         kick = a @ np.diag([0, 0, 1, 1]) @ a.T * CONFIG.process_noise**2 * DT
         prior = scipy.linalg.solve_discrete_are(a.T, reads.T, kick, LEAST_NOISE**2 * np.eye(2))
         self.correction = prior[:, :2] @ np.linalg.inv(prior[:2, :2] + LEAST_NOISE**2 * np.eye(2))
@@ -86,7 +92,8 @@ class Loop:
 
 
 def largest(stable: Callable[[int], bool], timestep: float) -> str:
-    low, high = 0, round(CONFIG.longest_delay / timestep)
+    low = 0
+    high = round(CONFIG.longest_delay / timestep)
     if stable(high):
         return f"over {1000 * CONFIG.longest_delay:g}"
     while high - low > 1:
@@ -106,7 +113,8 @@ def simulate(name: str, lag: int, seconds: float) -> np.ndarray:
         randomize={"mass": CONFIG.mass_factor},
         episode_seconds=1e3,
     )
-    obs, angles = env.reset(seed=0, options={"qpos": [0, START], "qvel": [0, 0]})[0], [START]
+    obs = env.reset(seed=0, options={"qpos": [0, START], "qvel": [0, 0]})[0]
+    angles = [START]
     while len(angles) <= seconds / DT and abs(angles[-1]) < 0.1:
         obs, *_, info = env.step(GAIN @ obs / 20)
         angles.append(info["qpos"][1])

@@ -27,8 +27,10 @@ _POLICY_HELP = "a run folder, an export, an SB3 .zip, an .onnx file, lqr, ilqr o
 def parse(words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """A command's own arguments, and the words of the env's keywords, which may stand anywhere."""
     parser, own_options = _parser()
-    own, rest = list[str](), list[str]()
-    options, room = own_options.get(words[0]) if words else None, 0
+    own = list[str]()
+    rest = list[str]()
+    options = own_options.get(words[0]) if words else None
+    room = 0
     for word in words:
         if options is not None and word.startswith("--"):
             name, equals, _ = word.partition("=")

@@ -49,7 +49,8 @@ class Agent(ABC):
         size = len(self._bounds[0])
         self._centre = self._hooks("to_ctrl", np.zeros((1, size)))[0]
         self._to_action = np.linalg.pinv((self._hooks("to_ctrl", np.eye(size)) - self._centre).T)
-        self._seed, self._state = seed, None
+        self._seed = seed
+        self._state = None
 
     @abstractmethod
     def decide(
@@ -102,7 +103,9 @@ class Agent(ABC):
     def _when_it_acts(self, state: Array, commands: Any) -> Array:
         if not self._lag:
             return state
-        path, engine, pending = self.setup.commands, self.dynamics.engine, []
+        path = self.setup.commands
+        engine = self.dynamics.engine
+        pending = []
         for _ in range(-(-self._lag // self.clock.substeps)):
             commands, acting = path.update(commands, commands.sent[:, -1])
             pending.append(path.each_substep(acting))
@@ -116,7 +119,8 @@ class Planner(Agent):
     def __init__(self, env: Any, horizon: float, seed: int = 0) -> None:
         super().__init__(env, seed)
         self.ticks = max(2, round(checks.positive("horizon", horizon) / self.clock.dt))
-        model, substeps = copy.copy(self.model), self.clock.substeps
+        model = copy.copy(self.model)
+        substeps = self.clock.substeps
         stiff = model.neq or model.nflex or model.nplugin or not is_disabled(model, "CONTACT")
         if not stiff and integrator_name(model).startswith("implicit"):
             substeps = min(substeps, max(1, round(self.clock.dt / _COARSE_STEP)))
@@ -134,7 +138,8 @@ class Planner(Agent):
         return np.tile(self.setup.neutral, (n, self.ticks, 1))
 
     def _cost(self, before: Array, after: Array, ctrl: Array, goal: Array) -> Array:
-        engine, needs = self.dynamics.engine, self.task.needs
+        engine = self.dynamics.engine
+        needs = self.task.needs
 
         def view(state: Array) -> View:
             derived = engine.derive(engine.start(state, ctrl), needs) if needs else {}

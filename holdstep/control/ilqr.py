@@ -28,8 +28,11 @@ def ilqr(
 
 def _expand(problem: Problem, plan: Plan, goal: Array) -> tuple[Array, Array, Array]:
     """[A B], and the cost's gradient and convex Hessian in (dx, du), for each env and tick."""
-    model, space = problem.dynamics.model, problem.dynamics.engine.space
-    before, after, (n, ticks, nu) = plan.states[:, :-1], plan.states[:, 1:], plan.ctrl.shape
+    model = problem.dynamics.model
+    space = problem.dynamics.engine.space
+    before = plan.states[:, :-1]
+    after = plan.states[:, 1:]
+    (n, ticks, nu) = plan.ctrl.shape
     qpos, qvel, act = split_state(model, before)
     slopes = np.nan_to_num(
         np.concatenate(problem.dynamics.linearize(qpos, qvel, plan.ctrl, act), axis=3)
@@ -61,9 +64,12 @@ def _expand(problem: Problem, plan: Plan, goal: Array) -> tuple[Array, Array, Ar
 def _backward(problem: Problem, plan: Plan, goal: Array) -> tuple[Array, Array]:
     """The feedforward steps (n, ticks, nu) and the feedback gains (n, ticks, nu, nx)."""
     slopes, gradients, hessians = _expand(problem, plan, goal)
-    (n, ticks, nx, size), (low, high) = slopes.shape, problem.limits
-    value, curvature = np.zeros((n, nx)), np.zeros((n, nx, nx))
-    steps, gains = np.zeros(plan.ctrl.shape), np.zeros((*plan.ctrl.shape, nx))
+    (n, ticks, nx, size) = slopes.shape
+    (low, high) = problem.limits
+    value = np.zeros((n, nx))
+    curvature = np.zeros((n, nx, nx))
+    steps = np.zeros(plan.ctrl.shape)
+    gains = np.zeros((*plan.ctrl.shape, nx))
     for t in reversed(range(ticks)):
         backwards = slopes[:, t].swapaxes(1, 2)
         q = gradients[:, t] + times(np, backwards, value)
@@ -82,7 +88,8 @@ def _boxed(
     hessian: Array, gradient: Array, coupling: Array, low: Array, high: Array
 ) -> tuple[Array, Array]:
     """Minimise a quadratic inside a box by active sets. Clamped controls get no feedback."""
-    step, eye = np.zeros(gradient.shape), np.eye(gradient.shape[1])
+    step = np.zeros(gradient.shape)
+    eye = np.eye(gradient.shape[1])
     for _ in range(min(1 + len(eye), 4)):
         slope = gradient + times(np, hessian, step)
         free = ~(((step <= low) & (slope > 0)) | ((step >= high) & (slope < 0)))
@@ -94,18 +101,23 @@ def _boxed(
 
 
 def _line_search(problem: Problem, plan: Plan, goal: Array, steps: Array, gains: Array) -> Plan:
-    engine, n, (low, high) = problem.dynamics.engine, len(goal), problem.limits
+    engine = problem.dynamics.engine
+    n = len(goal)
+    (low, high) = problem.limits
     states, ctrl, steps, gains, goal = (
         x.repeat(len(STEP_SIZES), axis=0) for x in (plan.states, plan.ctrl, steps, gains, goal)
     )
     ctrl += np.tile(STEP_SIZES, n)[:, None, None] * steps
-    sim, diverged = engine.start(states[:, 0], ctrl[:, 0]), np.zeros(len(ctrl), bool)
+    sim = engine.start(states[:, 0], ctrl[:, 0])
+    diverged = np.zeros(len(ctrl), bool)
     for t in range(ctrl.shape[1]):
         state = sim[:, engine.state]
         feedback = times(np, gains[:, t], engine.space.minus(np, state, states[:, t]))
-        states[:, t], ctrl[:, t] = state, np.minimum(np.maximum(ctrl[:, t] + feedback, low), high)
+        states[:, t] = state
+        ctrl[:, t] = np.minimum(np.maximum(ctrl[:, t] + feedback, low), high)
         run = engine.advance(sim, ctrl[:, t], problem.dynamics.substeps)
-        sim, diverged = run.sim, diverged | run.diverged
+        sim = run.sim
+        diverged = diverged | run.diverged
     states[:, -1] = sim[:, engine.state]
     return cheapest(problem.priced(states, ctrl, goal, diverged), n)
 

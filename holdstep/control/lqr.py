@@ -32,7 +32,8 @@ def lqr(dynamics: Dynamics, set_point: Array, Q: Array = None, R: Array = None) 
     By default Q weighs positions by 10 and velocities by 1, and R is 10 at the end of each
     actuator's range.
     """
-    model, space = dynamics.model, dynamics.engine.space
+    model = dynamics.model
+    space = dynamics.engine.space
     state, ctrl = trim(dynamics, set_point)
     qpos, qvel, act = split_state(model, state)
     a, b = (np.asarray(matrix, float) for matrix in dynamics.linearize(qpos, qvel, ctrl, act))

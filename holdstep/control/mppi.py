@@ -83,10 +83,8 @@ class MPPI(Planner):
         seed: int = 0,
     ) -> None:
         super().__init__(env, horizon, seed)
-        self.samples, self.temperature = (
-            checks.count("samples", samples, 2),
-            checks.positive("temperature", temperature),
-        )
+        self.samples = checks.count("samples", samples, 2)
+        self.temperature = checks.positive("temperature", temperature)
 
     def decide(
         self, memory: Any, state: Array, goal: Array, keys: Array, tick: Array

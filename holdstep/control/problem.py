@@ -39,8 +39,10 @@ class Problem:
 
     def batch(self, start: Array, ctrl: Array, goal: Array) -> tuple[Array, Array, Array]:
         """A planner's arguments, checked, with a batch axis on each."""
-        model, size = self.dynamics.model, self.dynamics.engine.space.size
-        start, ctrl = np.atleast_2d(np.asarray(start, float)), np.asarray(ctrl, float)
+        model = self.dynamics.model
+        size = self.dynamics.engine.space.size
+        start = np.atleast_2d(np.asarray(start, float))
+        ctrl = np.asarray(ctrl, float)
         if start.shape[1] != size or ctrl.ndim < 2 or ctrl.shape[-1] != model.nu:
             raise ValueError(
                 f"start must be (n, {size}) and ctrl (n, ticks, {model.nu}), not {start.shape} "
@@ -50,7 +52,8 @@ class Problem:
         return start, ctrl, np.zeros((len(start), 0)) if goal is None else np.atleast_2d(goal)
 
     def rollout(self, start: Array, ctrl: Array, goal: Array) -> Plan:
-        engine, substeps = self.dynamics.engine, self.dynamics.substeps
+        engine = self.dynamics.engine
+        substeps = self.dynamics.substeps
         run = engine.advance(
             engine.start(start, ctrl[:, 0]),
             ctrl.repeat(substeps, axis=1),

@@ -11,7 +11,8 @@ from holdstep.envs.specs import OwnLength, steer
 from holdstep.physics.specs import make_specs_pickle
 from holdstep.tasks.base import Task, load_task
 
-_SINGLE, _VECTOR = "holdstep.envs.single:HoldstepEnv", "holdstep.envs.vector:HoldstepVectorEnv"
+_SINGLE = "holdstep.envs.single:HoldstepEnv"
+_VECTOR = "holdstep.envs.vector:HoldstepVectorEnv"
 # Each task's class, its file under tasks/, and the ticks in its episodes at its default rates.
 BUILTIN = {
     "CartPole": ("cart_pole", 500),

@@ -40,11 +40,15 @@ class Viewer:
     """Draws off screen. On Linux with no display it uses EGL, unless MUJOCO_GL says otherwise."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        config, self.task, self._dt = blueprint.config, blueprint.task, blueprint.clock.dt
+        config = blueprint.config
+        self.task = blueprint.task
+        self._dt = blueprint.clock.dt
         model = self.model = copy.copy(blueprint.model)
-        model.vis.global_.offwidth, model.vis.global_.offheight = config.width, config.height
+        model.vis.global_.offwidth = config.width
+        model.vis.global_.offheight = config.height
         self._viewport = mujoco.MjrRect(0, 0, config.width, config.height)
-        self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, 10_000)
+        self._data = mujoco.MjData(model)
+        self._scene = mujoco.MjvScene(model, 10_000)
         self._camera = _camera(blueprint)
         _free_dropped()
         self._gl = _gl_context(config.width, config.height)
@@ -58,7 +62,10 @@ class Viewer:
 
     def draw(self, sim: np.ndarray, estimated: np.ndarray, goal: np.ndarray) -> np.ndarray:
         """A (height, width, 3) picture of one row of a `sim`."""
-        model, data, scene, options = self.model, self._data, self._scene, mujoco.MjvOption()
+        model = self.model
+        data = self._data
+        scene = self._scene
+        options = mujoco.MjvOption()
         set_integration_state(model, data, sim)
         mujoco.mj_fwdPosition(model, data)
         if self._camera.trackbodyid > 0:  # a free camera, since a tracking one lags behind
@@ -75,7 +82,9 @@ class Viewer:
                 model, data, options, mujoco.MjvPerturb(), mujoco.mjtCatBit.mjCAT_DYNAMIC, scene
             )
             for geom in scene.geoms[solid : scene.ngeom]:
-                geom.rgba, geom.matid, geom.transparent = GHOST, -1, True
+                geom.rgba = GHOST
+                geom.matid = -1
+                geom.transparent = True
         if (marker := self.task.marker(goal)) is not None:
             size = np.full(3, 0.02 * model.stat.extent)
             mujoco.mjv_initGeom(
@@ -132,7 +141,9 @@ def _gl_context(width: int, height: int) -> mujoco.GLContext:
 
 
 def _camera(blueprint: Blueprint) -> mujoco.MjvCamera:
-    config, model, camera = blueprint.config, blueprint.model, mujoco.MjvCamera()
+    config = blueprint.config
+    model = blueprint.model
+    camera = mujoco.MjvCamera()
     mujoco.mjv_defaultFreeCamera(model, camera)
     fixed = config.camera_id if config.camera_name is None else config.camera_name
     if fixed is not None and fixed != -1:

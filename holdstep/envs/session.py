@@ -244,7 +244,8 @@ def read_start(tick: Tick, options: dict[str, Any] | None, n: int) -> Start | No
     """Reset options as (n, ...) arrays. Each may be given once for all envs."""
     if not options:
         return None
-    model, xp = tick.blueprint.model, tick.xp
+    model = tick.blueprint.model
+    xp = tick.xp
     sizes = {"qpos": model.nq, "qvel": model.nv, "act": model.na}
     if tick.perception.goal_size:
         sizes[tick.task.goal_option] = tick.perception.goal_size

@@ -17,9 +17,11 @@ class Activations:
     """Filters and integrators have a closed form. Any other kind takes the physics steps."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, model = engine, engine.model
+        self._engine = engine
+        model = engine.model
         (self._owners,) = model.actuator_actnum.nonzero()
-        kinds, h = model.actuator_dyntype[self._owners], model.opt.timestep
+        kinds = model.actuator_dyntype[self._owners]
+        h = model.opt.timestep
         # A servo on a ball joint or between two sites wraps its activation around.
         wraps = (model.jnt_type == BALL).any() or (model.actuator_trnid[:, 1] >= 0).any()
         plain = np.isin(kinds, (_INTEGRATOR, _FILTER, _EXACT)).all() and model.na == len(kinds)
@@ -33,7 +35,9 @@ class Activations:
 
     def after(self, state: Array, ctrl: Array) -> Array:
         """`act` after the substeps of `ctrl` (n, substeps, nu), from `state` (qpos, qvel, act)."""
-        engine, xp, substeps = self._engine, self._engine.xp, ctrl.shape[1]
+        engine = self._engine
+        xp = self._engine.xp
+        substeps = ctrl.shape[1]
         if not self._is_linear:
             return engine.advance(engine.start(state, ctrl[:, 0]), ctrl, substeps).sim[
                 :, engine.act

@@ -100,7 +100,8 @@ class Setup:
 
     def split(self, state: Array) -> Estimate:
         """(n, nq + nv + na) as its three parts."""
-        nq, nv = len(self.nominal.qpos), len(self.nominal.qvel)
+        nq = len(self.nominal.qpos)
+        nv = len(self.nominal.qvel)
         return Estimate(state[:, :nq], state[:, nq : nq + nv], state[:, nq + nv :])
 
     def of_kind(self, *kinds: str) -> tuple[Channel, ...]:

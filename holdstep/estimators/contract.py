@@ -14,14 +14,16 @@ from holdstep.signals.random import seed_keys
 from holdstep.signals.sensing import Readings, Sensing
 from holdstep.signals.sensor import Sensor
 
-_ENVS, _TICKS = 3, 24
+_ENVS = 3
+_TICKS = 24
 
 
 def check_estimator(
     estimator: str | Estimator, model: ModelSource, sensors: Sequence[Sensor], substeps: int = 5
 ) -> None:
     """Raise AssertionError unless it is finite, pure, causal, isolated and fresh after a reset."""
-    estimator, dynamics = get_estimator(estimator), Dynamics(model, substeps)
+    estimator = get_estimator(estimator)
+    dynamics = Dynamics(model, substeps)
     setup = Setup.of_model(dynamics, tuple(bind(dynamics.model, sensor) for sensor in sensors))
     estimator.check(setup)
     packets, ctrl = _record(setup, dynamics)
@@ -30,7 +32,8 @@ def check_estimator(
         packets: list[Readings], ctrl: Array, rows: Array = slice(None), state: object = None
     ) -> tuple[object, Array]:
         packets = [tree_map(lambda x: x[rows].copy(), tick) for tick in packets]
-        state, estimates = estimator.init(setup, packets[0]) if state is None else state, []
+        state = estimator.init(setup, packets[0]) if state is None else state
+        estimates = []
         for tick, sent in zip(packets[1:], ctrl[:, rows], strict=False):
             state, estimate = estimator.update(setup, state, tick, sent.copy())
             estimates.append(np.concatenate(estimate, axis=1))
@@ -84,8 +87,11 @@ def check_estimator(
 
 def _record(setup: Setup, dynamics: Dynamics) -> tuple[list[Readings], Array]:
     """The packets of a few envs under small random commands, and those commands."""
-    engine, rng, keys = dynamics.engine, np.random.default_rng(0), seed_keys(0, _ENVS)
-    sensing, (low, high) = Sensing(HOST, setup.sensors, setup.clock), ctrl_bounds(dynamics.model)
+    engine = dynamics.engine
+    rng = np.random.default_rng(0)
+    keys = seed_keys(0, _ENVS)
+    sensing = Sensing(HOST, setup.sensors, setup.clock)
+    (low, high) = ctrl_bounds(dynamics.model)
     ctrl = np.clip(
         setup.neutral
         + 0.05 * np.minimum(high - low, 10) * rng.normal(size=(_TICKS, _ENVS, len(low))),

@@ -64,7 +64,8 @@ class Ekf(Predictor):
         return super().footprint(setup, rollout) + probes * rollout + covariances
 
     def believe(self, setup: Setup, packets: Readings) -> Belief:
-        model, state = setup.model, setup.measured(packets)
+        model = setup.model
+        state = setup.measured(packets)
         deviation = np.repeat(UNKNOWN, [model.nv, model.nv, model.na])
         for channel in setup.of_kind("qpos", "qvel"):
             deviation[channel.dofs + model.nv * (channel.kind == "qvel")] = _deviation(channel)
@@ -74,8 +75,12 @@ class Ekf(Predictor):
         return Belief(sim, setup.rows(np.diag(deviation**2), n), setup.xp.zeros((n, model.nv)))
 
     def correct(self, setup: Setup, belief: Belief, stage: Stage) -> Belief:
-        xp, plant, model = setup.xp, self.plant(setup), setup.model
-        n, nx, substeps = len(belief.sim), plant.space.dim, stage.ctrl.shape[1]
+        xp = setup.xp
+        plant = self.plant(setup)
+        model = setup.model
+        n = len(belief.sim)
+        nx = plant.space.dim
+        substeps = stage.ctrl.shape[1]
         columns = xp.linalg.cholesky(self._disturbed(setup, belief, stage)).swapaxes(1, 2)
         largest = np.repeat([*LARGEST_PROBE, np.inf], [model.nv, model.nv, model.na])
         reach = 1 / xp.maximum((abs(columns) / largest).max(axis=2, keepdims=True), 1)
@@ -97,7 +102,8 @@ class Ekf(Predictor):
         mean = ends[:, 0, plant.state]
         spread = plant.space.minus(xp, ends[:, 1:, plant.state], mean[:, None]) / reach  # F'
 
-        information, pull = xp.eye(nx), xp.zeros((n, nx))
+        information = xp.eye(nx)
+        pull = xp.zeros((n, nx))
         for channel in channels:
             value, at, valid = stage.samples[channel.name]
             reads = expected(setup, channel, at.repeat(1 + nx, axis=0), start, run).reshape(
@@ -122,7 +128,9 @@ class Ekf(Predictor):
 
     def _disturbed(self, setup: Setup, belief: Belief, stage: Stage) -> Array:
         """The covariance with the stage's process noise."""
-        xp, model, covariance = setup.xp, setup.model, belief.covariance
+        xp = setup.xp
+        model = setup.model
+        covariance = belief.covariance
         seconds = (stage.ctrl.shape[1] - stage.skip[:, None]) * setup.clock.timestep
         kick = self.process_noise**2 * seconds + (self.model_error * belief.swing) ** 2
         kick = kick * freedom(setup) ** 2

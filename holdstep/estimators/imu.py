@@ -17,7 +17,10 @@ from holdstep.signals.sensing import Readings
 
 FORCE_NOISE = 0.01  # m/s²/√Hz, at the least
 # At rest, readings have stayed this close to their recent means for this long.
-REST_RATE, REST_FORCE, REST_SECONDS, REST_SMOOTHING = 0.035, 0.5, 1.5, 0.5
+REST_RATE = 0.035
+REST_FORCE = 0.5
+REST_SECONDS = 1.5
+REST_SMOOTHING = 0.5
 REST_NOISE = 3e-4  # rad/s/√Hz
 _MEASURED = np.array([6, 7, 8, 9, 10, 11])  # position and gyro bias
 
@@ -49,7 +52,8 @@ class Imu(ModelFree):
         _strapdown(setup)
 
     def start(self, setup: Setup, packets: Readings) -> tuple[Attitude, Array]:
-        xp, imu = setup.xp, _strapdown(setup)
+        xp = setup.xp
+        imu = _strapdown(setup)
         joints, state = FiniteDifference().start(setup, packets)
         quat = rotations.multiply(imu.mount, state[:, imu.quat])
         force = imu.in_body(imu.accelerometer.name, packets[imu.accelerometer.name].latest)
@@ -66,8 +70,10 @@ class Imu(ModelFree):
         return memory, self._state(setup, memory, state, packets)
 
     def follow(self, setup: Setup, memory: Attitude, packets: Readings) -> tuple[Attitude, Array]:
-        xp, imu = setup.xp, _strapdown(setup)
-        gyro, accelerometer = packets[imu.gyro.name], packets[imu.accelerometer.name]
+        xp = setup.xp
+        imu = _strapdown(setup)
+        gyro = packets[imu.gyro.name]
+        accelerometer = packets[imu.accelerometer.name]
         age = memory.age + setup.dt
         span = xp.maximum(age - gyro.latest_age, 0)
         timed = [
@@ -121,7 +127,8 @@ class Imu(ModelFree):
 
     def _state(self, setup: Setup, memory: Attitude, state: Array, packets: Readings) -> Array:
         """`state` with the orientation carried on to now, at the last rate."""
-        imu, inertial = _strapdown(setup), memory.inertial
+        imu = _strapdown(setup)
+        inertial = memory.inertial
         rate = inertial.rate - inertial.gyro_bias
         quat = rotations.turn(
             setup.xp, inertial.quat, rate * (memory.age + imu.gyro.filter_lag)[:, None]

@@ -45,7 +45,8 @@ class LinearPlant:
         self.xp = setup.xp
         dynamics = Dynamics(model, keyframe=setup.needs_dynamics("Kalman").keyframe)
         self.origin, self.trim = trim(dynamics, setup.set_point)
-        engine, self.space = dynamics.engine, dynamics.engine.space
+        engine = dynamics.engine
+        self.space = dynamics.engine.space
         qpos, qvel, act = split_state(model, self.origin)
         self.a, b, self.c, self.d = dynamics.linearize(qpos, qvel, self.trim, act, sensors=True)
         drift = self.space.minus(
@@ -77,7 +78,9 @@ class LinearPlant:
         states: bool = False,
         sensordata: bool = False,
     ) -> Any:
-        xp, n, traced = self.xp, len(sim), states or sensordata
+        xp = self.xp
+        n = len(sim)
+        traced = states or sensordata
         powers, response = self._responses(substeps, traced)
         start = self.space.minus(xp, sim, xp.asarray(self.origin))
         inputs = xp.concatenate([ctrl - self.trim, xp.ones((n, substeps, 1))], axis=2)

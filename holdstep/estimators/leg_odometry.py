@@ -70,8 +70,10 @@ class LegOdometry(Predictor):
         return setup.of_kind("qpos", "qvel")
 
     def believe(self, setup: Setup, packets: Readings) -> Belief:
-        imu, state = self._legs(setup).imu, setup.measured(packets)
-        quat, n = state[:, imu.quat], len(state)
+        imu = self._legs(setup).imu
+        state = setup.measured(packets)
+        quat = state[:, imu.quat]
+        n = len(state)
         position = state[:, imu.qpos_start : imu.qpos_start + 3] + rotations.rotate(quat, imu.lever)
         bias = max(FORCE_BIAS, float(np.max(imu.accelerometer.sensor.bias)))
         inertial = imu.init(quat, 0 * position, position, packets, (0.01, 0.2, 0, bias))
@@ -80,7 +82,9 @@ class LegOdometry(Predictor):
         return Belief(sim, inertial, setup.xp.zeros((n, feet), bool), setup.xp.zeros((n, feet, 3)))
 
     def correct(self, setup: Setup, belief: Belief, stage: Stage) -> Belief:
-        xp, plant, clock = setup.xp, self.plant(setup), setup.clock
+        xp = setup.xp
+        plant = self.plant(setup)
+        clock = setup.clock
         imu, feet, floor = self._legs(setup)
         needs = ("geom_xpos", "geom_xmat")
         run = plant.advance(
@@ -115,7 +119,8 @@ class LegOdometry(Predictor):
             needs,
         )
         touching = _soles(setup.model, feet, run.derived) < floor
-        modelled, found = run.derived["geom_xpos"][:, feet], placed["geom_xpos"][:, feet]
+        modelled = run.derived["geom_xpos"][:, feet]
+        found = placed["geom_xpos"][:, feet]
         # The faster the model has a foot moving, the less its contact says about the base.
         moved = ((modelled - belief.feet) ** 2).sum(axis=2) / clock.dt**2
         trust = (touching & belief.touching) / (self.slip**2 + 0.2 * moved)
@@ -129,10 +134,12 @@ class LegOdometry(Predictor):
 
 def _with_base(setup: Setup, imu: Strapdown, state: Array, inertial: Inertial) -> Array:
     """`state` with the floating base where the IMU has it."""
-    rate, quat = inertial.rate - inertial.gyro_bias, inertial.quat
+    rate = inertial.rate - inertial.gyro_bias
+    quat = inertial.quat
     position = inertial.position - rotations.rotate(quat, imu.lever)
     velocity = inertial.velocity - rotations.rotate(quat, rotations.cross(rate, imu.lever))
-    pose, twist = slice(imu.qpos_start, imu.qpos_start + 7), slice(imu.dof_start, imu.dof_start + 6)
+    pose = slice(imu.qpos_start, imu.qpos_start + 7)
+    twist = slice(imu.dof_start, imu.dof_start + 6)
     xp = setup.xp
     return setup.flow.assign(
         state,
@@ -154,7 +161,8 @@ def _soles(model: mujoco.MjModel, geoms: np.ndarray, fields: dict[str, Array]) -
 
 
 def _find_legs(setup: Setup, names: tuple[str, ...] | None) -> Legs:
-    model, imu = setup.model, Strapdown(setup, "leg_odometry")
+    model = setup.model
+    imu = Strapdown(setup, "leg_odometry")
     planes = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE))
     if is_disabled(model, "CONTACT") or not (imu.is_free and len(planes) and setup.of_kind("qpos")):
         raise ValueError(

@@ -19,7 +19,8 @@ class LogTicks:
 
     def __init__(self, time: np.ndarray, timestep: float, even: bool) -> None:
         instants = np.unique(time)
-        spacing, span = float(np.median(np.diff(instants))), instants[-1] - instants[0]
+        spacing = float(np.median(np.diff(instants)))
+        span = instants[-1] - instants[0]
         grid = np.linspace(instants[0], instants[-1], len(instants))
         on_own = not even or abs(instants - grid).max() < _EVEN * spacing / 2
         dt = span / (len(instants) - 1) if on_own else min(spacing, timestep)

@@ -48,7 +48,8 @@ class Observer(Predictor):
         return Belief(self.plant(setup).start(state, setup.rows(setup.neutral, len(state))))
 
     def correct(self, setup: Setup, belief: Belief, stage: Stage) -> Belief:
-        xp, plant = setup.xp, self.plant(setup)
+        xp = setup.xp
+        plant = self.plant(setup)
         run = plant.advance(
             belief.sim, stage.ctrl, setup.clock.substeps, skip=stage.skip, states=True
         )
@@ -63,7 +64,8 @@ class Observer(Predictor):
         self, setup: Setup, channels: tuple[Channel, ...], stage: Stage, start: Array, run: object
     ) -> Array:
         """The correction (n, 2 nv + na) that the samples of `channels` ask for."""
-        xp, nv = setup.xp, setup.model.nv
+        xp = setup.xp
+        nv = setup.model.nv
         change = xp.zeros((len(start), 2 * nv + setup.model.na))
         # Velocity sensors come last, and take over from what the positions implied.
         for channel in sorted(channels, key=lambda c: c.kind):
@@ -76,7 +78,8 @@ class Observer(Predictor):
                 functools.partial(self._gains, setup, channel),
             )
             if channel.kind == "qpos":
-                old_q, old_v = change[:, channel.dofs], change[:, nv + channel.dofs]
+                old_q = change[:, channel.dofs]
+                old_v = change[:, nv + channel.dofs]
                 writes = [
                     (channel.dofs, xp.where(seen, gains[0] * residual, old_q)),
                     (nv + channel.dofs, xp.where(seen, gains[1] * residual, old_v)),
@@ -96,10 +99,8 @@ class Observer(Predictor):
             return (2 / (1 + np.sqrt(1 + 4 / ratio)) * freedom(setup)[channel.dofs],)
         index = self.acceleration_error * period**2 / noise
         root = 4 / (4 + index + np.sqrt(8 * index + index**2))
-        a, b = (
-            np.minimum(1 - root**2, LARGEST_GAINS[0]),
-            np.minimum((1 - root) ** 2, LARGEST_GAINS[1]),
-        )
+        a = np.minimum(1 - root**2, LARGEST_GAINS[0])
+        b = np.minimum((1 - root) ** 2, LARGEST_GAINS[1])
         a = a if self.position_gain is None else self.position_gain
         b = b if self.velocity_gain is None else self.velocity_gain
         return np.asarray(a), b / period * freedom(setup)[channel.dofs]

@@ -88,8 +88,10 @@ class Predictor(Estimator):
         return setup.cached((Window, channels), lambda: _window(setup, channels))
 
     def init(self, setup: Setup, packets: Readings) -> Memory:
-        n, (lag, stages) = batch_size(packets), self.window(setup)
-        neutral, belief = setup.rows(setup.neutral, n), self.believe(setup, packets)
+        n = batch_size(packets)
+        (lag, stages) = self.window(setup)
+        neutral = setup.rows(setup.neutral, n)
+        belief = self.believe(setup, packets)
         none = {
             k: s._replace(valid=s.valid & False) for k, s in self._samples(setup, packets).items()
         }
@@ -108,7 +110,9 @@ class Predictor(Estimator):
     def update(
         self, setup: Setup, state: Memory, packets: Readings, ctrl: Array
     ) -> tuple[Memory, Estimate]:
-        xp, plant, (lag, stages) = setup.xp, self.plant(setup), self.window(setup)
+        xp = setup.xp
+        plant = self.plant(setup)
+        (lag, stages) = self.window(setup)
         commands, acting = setup.commands.update(state.commands, ctrl)
         acted = push(xp, state.acted, setup.commands.each_substep(acting))
         waiting = (*state.waiting, self._samples(setup, packets))
@@ -139,8 +143,10 @@ class Predictor(Estimator):
 
     def _samples(self, setup: Setup, packets: Readings) -> dict[str, Samples]:
         """This tick's packets, placed from the start of the oldest stage."""
-        (lag, stages), clock = self.window(setup), setup.clock
-        start, samples = lag + stages * clock.substeps, {}
+        (lag, stages) = self.window(setup)
+        clock = setup.clock
+        start = lag + stages * clock.substeps
+        samples = {}
         for channel in self.channels(setup):
             new = packets[channel.name]
             at = start - (new.age + channel.filter_lag) / clock.timestep
@@ -153,7 +159,9 @@ class Predictor(Estimator):
         self, setup: Setup, state: Memory, waiting: tuple[dict[str, Samples], ...]
     ) -> Stage:
         """All stages, along axis 1."""
-        xp, substeps, (lag, stages) = setup.xp, setup.clock.substeps, self.window(setup)
+        xp = setup.xp
+        substeps = setup.clock.substeps
+        (lag, stages) = self.window(setup)
         starts = substeps * np.arange(stages)
         before = lag + stages * substeps - starts - state.ticks[:, None] * substeps
         samples = {}

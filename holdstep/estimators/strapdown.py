@@ -44,15 +44,15 @@ class Strapdown:
     """A gyro and an accelerometer on a body with a free or a ball joint."""
 
     def __init__(self, setup: Setup, who: str) -> None:
-        model, self.setup, self.xp = setup.needs_dynamics(who).model, setup, setup.xp
+        model = setup.needs_dynamics(who).model
+        self.setup = setup
+        self.xp = setup.xp
         if not (setup.of_kind("gyro") and setup.of_kind("accelerometer")):
             raise ValueError(
                 f"{who} needs a gyro and an accelerometer among the sensors, named as in the MJCF."
             )
-        self.gyro, self.accelerometer = (
-            setup.of_kind("gyro")[-1],
-            setup.of_kind("accelerometer")[-1],
-        )
+        self.gyro = setup.of_kind("gyro")[-1]
+        self.accelerometer = setup.of_kind("accelerometer")[-1]
         body, other = (
             model.body_weldid[model.site_bodyid[c.target]] for c in (self.gyro, self.accelerometer)
         )
@@ -68,10 +68,8 @@ class Strapdown:
                 "world."
             )
         self.is_free = bool(model.jnt_type[joint] == FREE)
-        self.qpos_start, self.dof_start = (
-            int(model.jnt_qposadr[joint]),
-            model.nq + int(model.jnt_dofadr[joint]),
-        )
+        self.qpos_start = int(model.jnt_qposadr[joint])
+        self.dof_start = model.nq + int(model.jnt_dofadr[joint])
         self.quat = slice(
             self.qpos_start + 3 * self.is_free, self.qpos_start + 3 * self.is_free + 4
         )
@@ -105,7 +103,8 @@ class Strapdown:
         deviations: tuple[float, float, float, float],
     ) -> Inertial:
         """`deviations` are those of the tilt, velocity, position and accelerometer bias."""
-        n, zero = len(quat), 0 * velocity
+        n = len(quat)
+        zero = 0 * velocity
         gyro_bias = max(GYRO_BIAS, float(np.max(self.gyro.sensor.bias)))
         variances = np.repeat([*deviations[:3], gyro_bias, deviations[3]], 3) ** 2
         rate = self.in_body(self.gyro.name, packets[self.gyro.name].latest)
@@ -174,7 +173,8 @@ class Strapdown:
         span: Array,
         force_noise: Array,
     ) -> Array:
-        xp, axes = self.xp, np.eye(3)
+        xp = self.xp
+        axes = np.eye(3)
         to_world = rotations.rotate(quat[:, None], axes).swapaxes(1, 2)
         skew = rotations.cross(force[:, None], axes)  # minus the cross-product matrix
         slopes = (
@@ -219,11 +219,16 @@ class Strapdown:
 
 def _error_dynamics() -> tuple[np.ndarray, ...]:
     """The 15 by 15 rates of the errors, as signed entries of (R, -[f]x), plus a constant."""
-    source, sign, constant = np.zeros((15, 15), int), np.zeros((15, 15)), np.zeros((15, 15))
+    source = np.zeros((15, 15), int)
+    sign = np.zeros((15, 15))
+    constant = np.zeros((15, 15))
     entries = np.arange(9).reshape(3, 3)
-    source[0:3, 9:12], sign[0:3, 9:12] = entries, -1
-    source[3:6, 12:15], sign[3:6, 12:15] = entries, -1
-    source[3:6, 0:3], sign[3:6, 0:3] = 9 + entries, 1
+    source[0:3, 9:12] = entries
+    sign[0:3, 9:12] = -1
+    source[3:6, 12:15] = entries
+    sign[3:6, 12:15] = -1
+    source[3:6, 0:3] = 9 + entries
+    sign[3:6, 0:3] = 1
     constant[6:9, 3:6] = np.eye(3)
     return source, sign, constant
 

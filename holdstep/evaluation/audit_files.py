@@ -64,7 +64,8 @@ def write_audit(audit: Audit, out: str | os.PathLike[str]) -> None:
 def draw(audit: Audit) -> Figure:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     grid, effects = figure.subplots(1, 2, width_ratios=(5, 2))
-    places, several = np.arange(len(audit.delays)), len({noise for _, noise in audit.rows}) > 1
+    places = np.arange(len(audit.delays))
+    several = len({noise for _, noise in audit.rows}) > 1
     for k, ((name, noise), cells) in enumerate(audit.rows.items()):
         label = f"{name}{f', noise {noise:g}' * several}: {audit.margin_text((name, noise))}"
         beside = places + 0.04 * (k - (len(audit.rows) - 1) / 2)  # equal curves stay visible

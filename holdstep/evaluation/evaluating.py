@@ -62,7 +62,8 @@ def run_episodes(
     options: dict[str, Any] | None = None,
     video: str | os.PathLike[str] | None = None,
 ) -> Report:
-    count, seed = checks.count("episodes", count, 1, MOST_EPISODES), checks.count("seed", seed, 0)
+    count = checks.count("episodes", count, 1, MOST_EPISODES)
+    seed = checks.count("seed", seed, 0)
     for name, value in (options or {}).items():
         if np.ndim(value) > 1:
             raise ValueError(
@@ -93,7 +94,8 @@ def run_episodes(
             if video is None
             else stack.enter_context(contextlib.closing(Film(Path(video), episodes.dt)))
         )
-        parts, first = [], 0
+        parts = []
+        first = 0
         while first < count:
             size = min(
                 most, count - first, policy.width - first % policy.width if policy.width else most
@@ -117,8 +119,12 @@ def _finish(
     policy: Policy, episodes: Episodes, film: Film | None, advance: Callable[[int], object]
 ) -> tuple[np.ndarray, ...]:
     n = episodes.running
-    returns, lengths, successes = np.zeros(n), np.zeros(n, int), np.full(n, np.nan)
-    diverged, squares, running = np.zeros(n, bool), np.zeros((n, len(episodes.names))), np.arange(n)
+    returns = np.zeros(n)
+    lengths = np.zeros(n, int)
+    successes = np.full(n, np.nan)
+    diverged = np.zeros(n, bool)
+    squares = np.zeros((n, len(episodes.names)))
+    running = np.arange(n)
     while len(running):
         if film and running[0] == 0:
             film.tick(episodes)

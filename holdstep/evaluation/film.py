@@ -17,8 +17,10 @@ class Film:
     def __init__(self, path: Path, dt: float) -> None:
         checks.choose("video format", path.suffix.lower(), [".mp4", ".mov", ".mkv"])
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._every = path, max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
-        self._rate, self._ticks = 1 / (self._every * dt), 0
+        self._path = path
+        self._every = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
+        self._rate = 1 / (self._every * dt)
+        self._ticks = 0
         self._writer: Any = None
 
     def tick(self, episodes: Episodes) -> None:

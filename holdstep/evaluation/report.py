@@ -17,7 +17,8 @@ def interquartile_mean(values: np.ndarray) -> Any:
 
 def bootstrap(statistic: Callable[[np.ndarray], Any], episodes: int) -> tuple[float, float]:
     """The 95 % percentile interval of `statistic`, which maps rows of episode numbers to values."""
-    rng, rows = np.random.default_rng(0), max(1, min(RESAMPLES, 2**22 // episodes))
+    rng = np.random.default_rng(0)
+    rows = max(1, min(RESAMPLES, 2**22 // episodes))
     values = [
         statistic(rng.integers(episodes, size=(rows, episodes)))
         for _ in range(-(-RESAMPLES // rows))

@@ -15,7 +15,9 @@ IR_VERSION = 8
 
 def to_onnx(network: Network) -> onnx.ModelProto:
     """From "obs" (batch, size) to "action", in float32, with normalisation and bounds inside."""
-    nodes, constants, last = list[Any](), list[Any](), "obs"
+    nodes = list[Any]()
+    constants = list[Any]()
+    last = "obs"
 
     def apply(operation: str, *values: Any) -> None:
         nonlocal last

@@ -45,7 +45,8 @@ def data_rows(
 
 
 def numbers(rows: list[tuple[int, list[str]]], used: list[int], header: list[str]) -> np.ndarray:
-    values, marks = np.empty((len(rows), len(used))), dict[str, str]()
+    values = np.empty((len(rows), len(used)))
+    marks = dict[str, str]()
     for row, (line, cells) in zip(values, rows, strict=True):
         for k, column in enumerate(used):
             text = cells[column].strip().replace("\N{MINUS SIGN}", "-")

@@ -142,7 +142,8 @@ class Blueprint:
         self.randomizer = Randomizer(self.task, self.config.randomize, self.clock)
 
     def _backend(self, num_envs: int) -> str:
-        backend, model = self.config.backend, self.model
+        backend = self.config.backend
+        model = self.model
         if backend == "auto":
             backend = choose_backend(model, num_envs, self.config.qderiv)
         if backend == "warp" and self.config.qderiv and (reason := refusal(model, "mjx")):

@@ -114,7 +114,9 @@ def observation_entries(tick: Tick) -> list[Entry]:
     frame = tick.perception.look(view, known)[1][0]
     actions = [Entry(f"last action {k}") for k in range(action.size)]
     copies = dict(zip([*state[0], *action[0]], state_entries(model) + actions, strict=True))
-    labels, entries, k = iter(task.labels()), [], 0
+    labels = iter(task.labels())
+    entries = []
+    k = 0
     while k < len(frame):
         entries.append(copies.get(frame[k]) or next(labels, Entry("(not named by the task)")))
         k += entries[-1].size
@@ -161,7 +163,9 @@ def hardware(blueprint: Blueprint) -> str:
 
 
 def describe(tick: Tick) -> str:
-    blueprint, model, clock = tick.blueprint, tick.blueprint.model, tick.clock
+    blueprint = tick.blueprint
+    model = tick.blueprint.model
+    clock = tick.clock
     ends = np.stack(tick.task.action_bounds())
     actions = [["ctrl", "actuator", "action range", "ctrl range", "unit of ctrl"]]
     names = _actuator_names(model)
@@ -181,7 +185,8 @@ def describe(tick: Tick) -> str:
                 _ctrl_unit(model, i),
             ]
         )
-    observations, start = [["obs", "meaning", "unit", "frame"]], 0
+    observations = [["obs", "meaning", "unit", "frame"]]
+    start = 0
     for name, unit, frame, size in observation_entries(tick):
         observations.append(
             [f"{start}" if size == 1 else f"{start}:{start + size}", name, unit, frame]

@@ -9,8 +9,11 @@ _COPIES = 4  # the old state, the new one, the pools' rows and what is handed ou
 
 def bytes_per_env(tick: Tick) -> int:
     """An estimate of the peak memory that each env adds."""
-    blueprint, engine = tick.blueprint, tick.engine
-    model, clock, estimator = blueprint.model, blueprint.clock, blueprint.estimator
+    blueprint = tick.blueprint
+    engine = tick.engine
+    model = blueprint.model
+    clock = blueprint.clock
+    estimator = blueprint.estimator
     physics = engine.xfrc.stop + clock.substeps * (engine.space.size + model.nsensordata)
     if blueprint.backend != "cpu":  # a device holds all of MjData for every env
         physics += model.nv * (model.nv + 4 * model.ngeom) + 100 * model.nbody
@@ -30,12 +33,14 @@ def bytes_per_env(tick: Tick) -> int:
 
 
 def check_fits(tick: Tick, num_envs: int) -> None:
-    limit, where = psutil.virtual_memory().total, "this machine"
+    limit = psutil.virtual_memory().total
+    where = "this machine"
     if tick.blueprint.backend != "cpu":
         import jax
 
         if stats := jax.local_devices()[0].memory_stats():
-            limit, where = stats["bytes_limit"] * jax.device_count(), "the device"
+            limit = stats["bytes_limit"] * jax.device_count()
+            where = "the device"
     each = bytes_per_env(tick)
     if each * num_envs > limit:
         raise ValueError(

@@ -17,7 +17,8 @@ from holdstep.signals.random import Purpose, Rng
 from holdstep.tasks.base import Task
 
 KINDS = ("mass", "payload", "friction", "damping", "gains", "pushes")
-PUSH_PERIOD, PUSH_SECONDS = 2.0, 0.1
+PUSH_PERIOD = 2.0
+PUSH_SECONDS = 0.1
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))  # successive pushes spread evenly round the compass
 
 
@@ -33,7 +34,8 @@ class Randomizer:
             raise ValueError(
                 f"randomize must be a dict such as {{'mass': (0.95, 1.05)}}, not {ranges!r}."
             )
-        self.model, self.clock = task.model, clock
+        self.model = task.model
+        self.clock = clock
         self.ranges = {
             checks.choose("randomize key", kind, KINDS): checks.span(f"randomize[{kind!r}]", value)
             for kind, value in (task.randomize | (ranges or {})).items()

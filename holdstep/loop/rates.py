@@ -10,12 +10,15 @@ MOST_SUBSTEPS = 10_000
 
 def resolve_clock(config: Config, timestep: float, control_hz: float) -> Clock:
     """A rate that is not given keeps its default, unless `substeps` stands in for it."""
-    control, physics, substeps = config.control_hz, config.physics_hz, config.substeps
+    control = config.control_hz
+    physics = config.physics_hz
+    substeps = config.substeps
     if substeps and not physics:
         physics = (control or control_hz) * substeps
     elif substeps and not control and physics:
         control = physics / substeps
-    control, physics = control or control_hz, physics or 1 / timestep
+    control = control or control_hz
+    physics = physics or 1 / timestep
     ratio = physics / control
     if ratio > MOST_SUBSTEPS:
         raise ValueError(

@@ -28,7 +28,8 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
 
 def push(xp: Any, queue: Array, new: Array) -> Array:
     """Append `new` (n, k, ...) to `queue` (n, length, ...) and keep the last `length` entries."""
-    length, added = queue.shape[1], new.shape[1]
+    length = queue.shape[1]
+    added = new.shape[1]
     if added >= length:
         return new[:, added - length :]
     return xp.concatenate([queue[:, added:], new], axis=1)

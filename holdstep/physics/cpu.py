@@ -97,7 +97,8 @@ class CpuEngine(Engine):
             traces = self._run(batch, ids, substeps, control, record)
         else:
             traces = self._run_from(batch, skip, substeps, control, record)
-        after, diverged = batch.state[:n], np.zeros(n, bool)
+        after = batch.state[:n]
+        diverged = np.zeros(n, bool)
         # MuJoCo checks a state only at the next step.
         if np.count_nonzero(batch.warning) or not abs(after).max() < LARGEST:
             diverged = self._recover(batch, sim, ctrl, substeps, skip, traces)
@@ -204,7 +205,8 @@ class CpuEngine(Engine):
         model = copy.copy(self.model)
         if discrete:
             model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_INVDISCRETE)
-        data, forces = mujoco.MjData(model), np.empty_like(qacc)
+        data = mujoco.MjData(model)
+        forces = np.empty_like(qacc)
         for i, row in enumerate(sim):
             set_integration_state(model, data, row)
             if discrete:  # the implicit step's derivative depends on which actuators saturate
@@ -234,7 +236,8 @@ class CpuEngine(Engine):
         self, function: Callable[[Engine, Any, Array], Array], inputs: Any, width: int
     ) -> Array:
         offsets = _STEP * np.concatenate([np.eye(width), -np.eye(width)])
-        n, at_once = len(inputs[0]), max(1, _ROWS_AT_ONCE // len(offsets))
+        n = len(inputs[0])
+        at_once = max(1, _ROWS_AT_ONCE // len(offsets))
         blocks = []
         for start in range(0, n, at_once):
             rows = np.arange(start, min(start + at_once, n)).repeat(len(offsets))

@@ -16,7 +16,8 @@ from holdstep.physics.engine import Engine, Fields
 from holdstep.physics.model import ctrl_bounds, dense, disabled, is_disabled
 from holdstep.physics.pool import Pool
 
-_AFFINE_GAIN, _MUSCLE_GAIN = int(mujoco.mjtGain.mjGAIN_AFFINE), int(mujoco.mjtGain.mjGAIN_MUSCLE)
+_AFFINE_GAIN = int(mujoco.mjtGain.mjGAIN_AFFINE)
+_MUSCLE_GAIN = int(mujoco.mjtGain.mjGAIN_MUSCLE)
 _AFFINE_BIAS = int(mujoco.mjtBias.mjBIAS_AFFINE)
 _MOMENT = ("actuator_moment", "moment_rownnz", "moment_rowadr", "moment_colind")
 
@@ -80,7 +81,8 @@ class QDeriv:
 
     def _actuator_slopes(self, sim: Array, data: Fields, params: Fields) -> Array:
         """dF/dv of F = gain(length, v) input + bias(length, v), and zero where F saturates."""
-        model, engine = self.model, self.engine
+        model = self.model
+        engine = self.engine
         inputs = np.clip(sim[:, engine.ctrl], *ctrl_bounds(model))
         (stateful,) = (model.actuator_actadr >= 0).nonzero()
         last = (model.actuator_actadr + model.actuator_actnum - 1)[stateful]
@@ -101,7 +103,8 @@ class QDeriv:
             rows = inputs[0].copy()
             rows[:, engine.qvel] += offset
             batch, ids = self._pool.load(rows, tree_map(np.asarray, inputs[1]))
-            smooth, coriolis = batch.bind("qfrc_smooth"), batch.bind("qfrc_bias")
+            smooth = batch.bind("qfrc_smooth")
+            coriolis = batch.bind("qfrc_bias")
             batch.forward(ids)
             return (smooth + (not bias) * coriolis)[: len(rows)]
 
@@ -110,14 +113,16 @@ class QDeriv:
 
 def _muscle_slope(model: mujoco.MjModel, i: int, data: Fields, prm: Array) -> Array:
     """d gain / dv of muscle `i`: its isometric gain times the slope of the force-velocity curve."""
-    limits, acc0 = model.actuator_lengthrange[i], model.actuator_acc0[i]
+    limits = model.actuator_lengthrange[i]
+    acc0 = model.actuator_acc0[i]
     lengths = data["actuator_length"][:, i]
     isometric = [
         mujoco.mju_muscleGain(length, 0, limits, acc0, p[:9])
         for length, p in zip(lengths, prm, strict=True)
     ]
     fastest = (limits[1] - limits[0]) / (prm[:, 1] - prm[:, 0]) * prm[:, 6]
-    speed, excess = data["actuator_velocity"][:, i] / fastest, prm[:, 8] - 1
+    speed = data["actuator_velocity"][:, i] / fastest
+    excess = prm[:, 8] - 1
     shortening = 2 * np.maximum(speed + 1, 0)
     lengthening = 2 * np.maximum(excess - speed, 0) / np.maximum(excess, mujoco.mjMINVAL)
     return np.where(speed <= 0, shortening, lengthening) * isometric / fastest

@@ -181,7 +181,8 @@ class Dynamics:
     @functools.cached_property
     def _coupled(self) -> tuple[np.ndarray, ...]:
         """The pairs of dofs that a force can couple: on one chain, tendon, actuator or flex."""
-        m, data = self.model, mujoco.MjData(self.model)
+        m = self.model
+        data = mujoco.MjData(self.model)
         mujoco.mj_fwdPosition(m, data)
         coupled = np.full((m.nv, m.nv), bool(m.nflex or m.nplugin))
         for rownnz, rowadr, colind in (
@@ -196,7 +197,9 @@ class Dynamics:
 
     def _call(self, key: str, function: Callable[..., Any], **given: Array | None) -> Any:
         """Check the arguments, and call `function(sim, *qacc)` on them as a batch."""
-        m, engine, xp = self.model, self.engine, self.engine.xp
+        m = self.model
+        engine = self.engine
+        xp = self.engine.xp
         widths = {"qpos": m.nq, "qvel": m.nv, "act": m.na, "ctrl": m.nu, "qacc": m.nv}
         arrays = []
         for name, value in given.items():

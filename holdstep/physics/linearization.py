@@ -20,7 +20,8 @@ def linearize(
     `engine` must not clamp controls: they are clamped here to the limits of `model`, so that one
     exactly at its limit keeps its whole derivative, and one beyond it has none.
     """
-    xp, nx = engine.xp, engine.space.dim
+    xp = engine.xp
+    nx = engine.space.dim
     ctrl = sim[:, engine.ctrl]
     clamped = xp.clip(ctrl, *ctrl_bounds(model))
     reached = engine.advance(sim, clamped, substeps)
@@ -40,7 +41,8 @@ def linearize(
     inputs = (sim, clamped, reached.sim[:, engine.state])
     jacobian = engine.jacobian(outputs, inputs, nx + model.nu)
     jacobian = xp.where(reached.diverged[:, None, None], np.nan, jacobian)
-    by_state, by_ctrl = jacobian[..., :nx], jacobian[..., nx:] * (ctrl == clamped)[:, None]
+    by_state = jacobian[..., :nx]
+    by_ctrl = jacobian[..., nx:] * (ctrl == clamped)[:, None]
     matrices = by_state[:, :nx], by_ctrl[:, :nx], by_state[:, nx:], by_ctrl[:, nx:]
     return matrices if sensors else matrices[:2]
 
@@ -109,5 +111,6 @@ def check(
         for j, dx in enumerate(size * np.concatenate([directions, -directions])):
             reached, active = run(space.plus(np, state, dx))
             errors[k, j] = np.linalg.norm(space.minus(np, reached, origin) - transition @ dx)
-            scales[k, j], switched[k, j] = np.linalg.norm(transition @ dx), active != constraints
+            scales[k, j] = np.linalg.norm(transition @ dx)
+            switched[k, j] = active != constraints
     return Check(sizes, errors.max(axis=1), (errors / scales).max(axis=1), switched.max(axis=1) > 0)

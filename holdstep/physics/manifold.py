@@ -10,7 +10,8 @@ from holdstep.physics import rotations
 from holdstep.physics.arrays import Array
 
 FREE, BALL, SLIDE, HINGE = 0, 1, 2, 3  # mjtJoint
-QPOS_WIDTH, DOF_WIDTH = np.array([7, 4, 1, 1]), np.array([6, 3, 1, 1])
+QPOS_WIDTH = np.array([7, 4, 1, 1])
+DOF_WIDTH = np.array([6, 3, 1, 1])
 
 
 class Manifold:
@@ -20,7 +21,8 @@ class Manifold:
     """
 
     def __init__(self, size: int, quats: Iterable[int] = ()) -> None:
-        self.size, self.quats = int(size), tuple(int(q) for q in quats)
+        self.size = int(size)
+        self.quats = tuple(int(q) for q in quats)
         self.dim = self.size - len(self.quats)
         self.identity = np.zeros(self.size)
         self.identity[list(self.quats)] = 1

@@ -41,7 +41,8 @@ class Pool:
 
     def load(self, sim: np.ndarray, params: Fields | None) -> tuple[Batch, np.ndarray | None]:
         """Put `sim` into the first rows; return the batch and their ids (None for all)."""
-        n, batch = len(sim), self.batch
+        n = len(sim)
+        batch = self.batch
         if batch is None or len(batch.state) < n:
             if has_hidden_state(self.model):
                 batch = SerialBatch(self.model, n)

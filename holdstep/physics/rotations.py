@@ -11,7 +11,8 @@ _CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
 # Entry (i, j) of the matrix that left-multiplies by q is _SIGN[i, j] * q[_ENTRY[i, j]].
 _ENTRY = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
 _SIGN = np.array([[1.0, -1, -1, -1], [1, 1, -1, 1], [1, 1, 1, -1], [1, -1, 1, 1]])
-_NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
+_NEXT = np.array([1, 2, 0])
+_PREVIOUS = np.array([2, 0, 1])
 
 
 def norm(xp: Any, vector: Array) -> Array:

@@ -19,7 +19,9 @@ def trim(of: Dynamics, qpos: np.ndarray) -> Trim:
     dynamics = Dynamics(model, keyframe=of.keyframe)
     nv = model.nv
     na = model.na
-    qpos, qvel, act = np.asarray(qpos, float), np.zeros(nv), np.zeros(na)
+    qpos = np.asarray(qpos, float)
+    qvel = np.zeros(nv)
+    act = np.zeros(na)
     low, high = ctrl_bounds(model)
     ctrl = np.clip(np.zeros(model.nu), low, high)
     for _ in range(8):
@@ -28,5 +30,6 @@ def trim(of: Dynamics, qpos: np.ndarray) -> Trim:
         slope = np.hstack([(a - np.eye(len(a)))[nv:, 2 * nv :], b[nv:]])
         drift = np.concatenate([reached.qvel, reached.act - act])
         change = np.linalg.lstsq(slope, -drift, rcond=1e-8)[0]
-        act, ctrl = act + change[:na], np.clip(ctrl + change[na:], low, high)
+        act = act + change[:na]
+        ctrl = np.clip(ctrl + change[na:], low, high)
     return Trim(np.concatenate([qpos, qvel, act]), ctrl)

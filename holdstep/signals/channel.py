@@ -93,7 +93,8 @@ def bind(model: mujoco.MjModel, sensor: Sensor, declared: bool = True) -> Channe
     if sensor.joints is not None:
         raise ValueError(f"Sensor {sensor.name!r} lists joints, which only 'qpos' and 'qvel' take.")
     i = model.sensor(source).id
-    sensor, kind = _with_declared(model, i, sensor) if declared else sensor, sensor_kind(model, i)
+    sensor = _with_declared(model, i, sensor) if declared else sensor
+    kind = sensor_kind(model, i)
     if kind in _JOINT_SENSORS:
         if declared and model.sensor_cutoff[i]:
             sensor = dataclasses.replace(
@@ -194,7 +195,8 @@ def default_sensors(model: mujoco.MjModel) -> tuple[Sensor, ...]:
     declared = (
         (model.sensor_noise > 0) | (model.sensor_delay > 0) | (model.sensor_interval[:, 0] > 0)
     )
-    sensors, covered = [], set()
+    sensors = []
+    covered = set()
     for i in np.flatnonzero(declared).tolist():
         if not model.sensor(i).name:
             raise ValueError(

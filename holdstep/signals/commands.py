@@ -50,7 +50,10 @@ class CommandPath:
         actuator_delay: Array = 0.0,
         stream: int = Purpose.COMMANDS,
     ) -> None:
-        self.xp, self.clock, self.link, self._stream = xp, clock, link, stream
+        self.xp = xp
+        self.clock = clock
+        self.link = link
+        self._stream = stream
         self._own = np.atleast_1d(actuator_delay)
         low, high = link.delays
         self.is_random = low < high or link.jitter > 0 or link.dropout > 0
@@ -77,7 +80,9 @@ class CommandPath:
         """Send `ctrl`. Returns what acts in this tick: (n, nu), or (n, substeps, nu)."""
         if state is None:
             return None, ctrl
-        xp, lags, block = self.xp, state.lags, state.block
+        xp = self.xp
+        lags = state.lags
+        block = state.block
         if lags is not None:
             lag: Array = state.lag
             if self._draws.uniforms:
@@ -94,11 +99,13 @@ class CommandPath:
 
     def _acting(self, state: Commands) -> Array:
         """In each substep, the time-weighted mean of the newest commands that have arrived."""
-        xp, substeps = self.xp, self.clock.substeps
+        xp = self.xp
+        substeps = self.clock.substeps
         if state.lags is None and self._newest == self.slots - 1:
             return state.sent[:, 0]
         ends = np.arange(1, substeps + 1)[:, None]
-        acting, covered = 0.0, 0.0
+        acting = 0.0
+        covered = 0.0
         for back in range(self._newest, self.slots - 1):
             lag = self._lags
             if state.lags is not None:

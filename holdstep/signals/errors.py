@@ -20,7 +20,8 @@ def low_pass(
     flow: Flow, space: Manifold, corner_hz: float, timestep: float, state: Lagging, trace: Array
 ) -> tuple[Lagging, Array]:
     """A first-order filter over `trace` (n, substeps, size), exact for a piecewise linear input."""
-    xp, rate = flow.xp, 2 * math.pi * corner_hz * timestep
+    xp = flow.xp
+    rate = 2 * math.pi * corner_hz * timestep
     settled = -math.expm1(-rate)
     of_new = 1 - settled / rate
 
@@ -42,7 +43,9 @@ class Errors:
 
     def __init__(self, xp: Any, channel: Channel, period: float) -> None:
         sensor = channel.sensor
-        self.xp, self.space, self.limit = xp, channel.space, sensor.limit
+        self.xp = xp
+        self.space = channel.space
+        self.limit = sensor.limit
         self.scale, self.bias, self.noise, self.resolution, self.walk = (
             np.asarray(value) if np.any(value) else None
             for value in (
@@ -66,7 +69,9 @@ class Errors:
         self, state: Calibration, value: Array, normal: Array, taken: Array | None
     ) -> tuple[Calibration, Array]:
         """Spoil `value` (n, slots, size) with `normal` (n, slots, normals); only `taken` drift."""
-        xp, space, error = self.xp, self.space, state.offset
+        xp = self.xp
+        space = self.space
+        error = state.offset
         if state.scale is not None:
             value = space.in_coordinates(xp, value, lambda x: x * state.scale)
         if self.walk is not None:
@@ -83,7 +88,8 @@ class Errors:
         return state, value
 
     def _digitise(self, value: Array) -> Array:
-        xp, step = self.xp, self.resolution
+        xp = self.xp
+        step = self.resolution
         if self.limit is not None:
             value = xp.minimum(xp.maximum(value, -self.limit), self.limit)
         if step is None:

@@ -53,14 +53,13 @@ class Pipeline:
     """`init` and `update` of one channel."""
 
     def __init__(self, flow: Flow, channel: Channel, clock: Clock) -> None:
-        sensor, substeps = channel.sensor, clock.substeps
-        self.flow, self.xp, self.sensor, self.space, self.clock = (
-            flow,
-            flow.xp,
-            sensor,
-            channel.space,
-            clock,
-        )
+        sensor = channel.sensor
+        substeps = clock.substeps
+        self.flow = flow
+        self.xp = flow.xp
+        self.sensor = sensor
+        self.space = channel.space
+        self.clock = clock
         self._low, self._high = (float(lag) for lag in clock.steps(sensor.delays))
         self._jitter = float(clock.steps(sensor.jitter))
         self._shared = float(clock.steps(channel.shared_delay))
@@ -71,7 +70,8 @@ class Pipeline:
         self._ticks = int(self._high // substeps)
         self._rest = self._high - self._ticks * substeps
         reach = substeps if self._drawn else self._rest
-        self.samples, self._late_ticks = 1, 0
+        self.samples = 1
+        self._late_ticks = 0
         if sensor.rate_hz is not None:
             # Sample times are counted in whole units of a substep, so that none is lost or
             # taken twice to rounding, in float32 or late in an episode.
@@ -79,7 +79,8 @@ class Pipeline:
             finest = max(1, min(100_000, int(2**30 / max(period, 2 * substeps))))
             exact = Fraction(period).limit_denominator(finest)
             scale = finest // exact.denominator
-            self._period, self._unit = max(1, exact.numerator * scale), exact.denominator * scale
+            self._period = max(1, exact.numerator * scale)
+            self._unit = exact.denominator * scale
             self.samples = -(-substeps * self._unit // self._period)
             if self.samples > MOST_SAMPLES_A_TICK:
                 raise ValueError(
@@ -104,7 +105,8 @@ class Pipeline:
 
         `shared` (n, 1) is the episode's draw, on (0, 1), for the delay that all sensors share.
         """
-        xp, n = self.xp, len(value)
+        xp = self.xp
+        n = len(value)
         calibration = self._errors.init(rng)
         normal = draws.normal[:, None, : self._errors.normals] if self.normals else None
         calibration, reading = self._errors.apply(
@@ -115,7 +117,8 @@ class Pipeline:
         if self._drawn:
             own = rng.uniform(self._low, max(self._low, self._high - self._shared), 1)
             lag = own + self._shared * shared
-        phase, queue = None, None
+        phase = None
+        queue = None
         if self._periodic:
             offset = round(self.sensor.phase / self.clock.timestep * self._unit) % self._period
             phase = (xp.zeros((n, 1), np.int32) - offset - self._rest_units(lag)) % self._period
@@ -144,8 +147,11 @@ class Pipeline:
 
         Without `needs_trace`, the last substep is enough.
         """
-        xp, sensor, clock = self.xp, self.sensor, self.clock
-        filtered, history = state.filter, state.history
+        xp = self.xp
+        sensor = self.sensor
+        clock = self.clock
+        filtered = state.filter
+        history = state.history
         if filtered is not None and sensor.bandwidth_hz:
             filtered, trace = low_pass(
                 self.flow, self.space, sensor.bandwidth_hz, clock.timestep, filtered, trace
@@ -153,7 +159,10 @@ class Pipeline:
         if history is not None:
             trace = xp.concatenate([history, trace], axis=1)
             history = trace[:, -self._history :]
-        phase, back, taken, due = None, self._rest, None, None
+        phase = None
+        back = self._rest
+        taken = None
+        due = None
         if not self._steady:
             phase, back, taken, due = self._schedule(state, tick, draws.uniform)
         normal = draws.normal.reshape(len(trace), self.samples, -1) if self.normals else None
@@ -186,17 +195,22 @@ class Pipeline:
 
     def _schedule(self, state: PipelineState, tick: Array, uniform: Array) -> tuple[Array, ...]:
         """This tick's samples: their ages in substeps, which exist, and when each is due."""
-        xp, sensor, substeps, phase = self.xp, self.sensor, self.clock.substeps, state.phase
+        xp = self.xp
+        sensor = self.sensor
+        substeps = self.clock.substeps
+        phase = state.phase
         rest = self._rest if state.lag is None else state.lag % substeps
         jitter = self._jitter * uniform[:, : self.samples] if sensor.jitter else 0.0
         due: Array = 0
         if phase is None:
-            back, taken = rest + jitter, True
+            back = rest + jitter
+            taken = True
         else:
             window = substeps * self._unit
             phase = (phase + window % self._period) % self._period
             early = phase + self._period * np.arange(self.samples, dtype=np.int32)[::-1]
-            back, taken = (early + self._rest_units(state.lag)) / self._unit, early < window
+            back = (early + self._rest_units(state.lag)) / self._unit
+            taken = early < window
             if sensor.jitter:
                 due = xp.maximum(xp.ceil((jitter - (back - rest)) / substeps), 0)
         taken = taken & (back < tick[:, None] * substeps - 1e-4)
@@ -216,10 +230,12 @@ class Pipeline:
         )
 
     def _deliver(self, state: PipelineState, tick: Array, queue: Queue) -> Packets:
-        xp, dt = self.xp, self.clock.dt
+        xp = self.xp
+        dt = self.clock.dt
         if state.latest is None:
             # Until a packet has come through, the queue holds the reset state's sample.
-            value, tick = queue.value[:, 0], tick[:, None]
+            value = queue.value[:, 0]
+            tick = tick[:, None]
             age = xp.minimum(tick * dt, self.sensor.delay)
             return Packets(value, age, tick > self._ticks, value[:, 0], age[:, 0])
         timing: Any = queue  # with its ages and due ticks
@@ -231,7 +247,8 @@ class Pipeline:
             waited = xp.floor_divide(state.lag, self.clock.substeps).astype(np.int32) + late
             value, age, due = tree_map(lambda x: pick(xp, x, x.shape[1] - 1 - waited), timing)
         n = len(value)
-        age, arrived = age + (waited * dt)[..., None], due == late[..., None]
+        age = age + (waited * dt)[..., None]
+        arrived = due == late[..., None]
         latest, latest_age = state.latest
         return receive(
             xp,

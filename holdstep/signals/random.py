@@ -41,7 +41,8 @@ class Purpose(IntEnum):
 def threefry(key0: Array, key1: Array, x0: Array, x1: Array) -> tuple[Array, Array]:
     """Two random words for each counter (x0, x1). All are uint32, and broadcast."""
     keys = (key0, key1, key0 ^ key1 ^ _PARITY)
-    x0, x1 = x0 + key0, x1 + key1
+    x0 = x0 + key0
+    x1 = x1 + key1
     x0, x1 = x0 + 0 * x1, x1 + 0 * x0  # of one shape, so that NumPy can work in place
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
@@ -86,7 +87,8 @@ def _uniform_pairs(
 
 
 def _box_muller(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
-    radius, angle = xp.sqrt(-2 * xp.log(first)), (2 * math.pi) * second
+    radius = xp.sqrt(-2 * xp.log(first))
+    angle = (2 * math.pi) * second
     return radius * xp.cos(angle), radius * xp.sin(angle)
 
 
@@ -110,7 +112,10 @@ class Stream:
     """
 
     def __init__(self, xp: Any, stream: int, normals: int, uniforms: int = 0) -> None:
-        self.xp, self.stream, self.normals, self.uniforms = xp, int(stream), normals, uniforms
+        self.xp = xp
+        self.stream = int(stream)
+        self.normals = normals
+        self.uniforms = uniforms
         self._normal_pairs = -(-normals // 2)
         self._positions = np.arange(self._normal_pairs + -(-uniforms // 2))
         self._ahead = max(1, min(16, _BLOCK // max(1, normals + uniforms))) if xp is np else 1
@@ -134,7 +139,8 @@ class Stream:
             return None, self(keys, sample)
         offset = sample - block.first
         if np.count_nonzero(offset >= self._ahead):
-            block, offset = Block(sample, self._draw(keys, sample, self._ahead)), 0 * offset
+            block = Block(sample, self._draw(keys, sample, self._ahead))
+            offset = 0 * offset
         return block, self._split(pick(np, block.values, offset))
 
     def _split(self, values: Array) -> Draws:
@@ -142,7 +148,9 @@ class Stream:
         return Draws(values[:, : self.normals], values[:, self.normals :])
 
     def _draw(self, keys: Array, first: Array, count: int) -> Array:
-        xp, split, samples = self.xp, self._normal_pairs, first[:, None] + np.arange(count)
+        xp = self.xp
+        split = self._normal_pairs
+        samples = first[:, None] + np.arange(count)
         a, b = _uniform_pairs(xp, keys, self.stream, samples, self._positions)
         normal = xp.concatenate(_box_muller(xp, a[:split], b[:split]))[: self.normals]
         values = xp.concatenate([normal, a[split:], b[split:]])[: self.normals + self.uniforms]
@@ -170,7 +178,8 @@ class Rng:
         self.n = len(keys)
         self.curriculum = dict(curriculum or {})  # as a view's, for `reset`, which has no view
         self._tick = tick
-        self._keys, self._stream = keys, int(stream)
+        self._keys = keys
+        self._stream = int(stream)
         self._pairs: tuple[Array, ...] = ()
         self._used = self._drawn = 0
 
@@ -178,7 +187,8 @@ class Rng:
         """`count` pairs of uniform draws, as two (count, n, 1) arrays."""
         if not self._pairs or self._used + count > self._drawn:
             ahead = self._PAIRS if self.n <= 32 else 0  # spares NumPy calls, and changes no value
-            self._first, self._drawn = self._used, self._used + max(count, ahead)
+            self._first = self._used
+            self._drawn = self._used + max(count, ahead)
             positions = np.arange(self._first, self._drawn)
             tick = self.xp.zeros(self.n, np.uint32) if self._tick is None else self._tick
             self._pairs = _uniform_pairs(

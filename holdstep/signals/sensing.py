@@ -31,7 +31,8 @@ class Sensing:
         clock: Clock,
         stream: int = Purpose.SENSORS,
     ) -> None:
-        self.xp, self._stream = flow.xp, stream
+        self.xp = flow.xp
+        self._stream = stream
         pipelines = [Pipeline(flow, channel, clock) for channel in channels]
         normals = np.cumsum([0, *(pipeline.normals for pipeline in pipelines)]).tolist()
         uniforms = np.cumsum([0, *(pipeline.uniforms for pipeline in pipelines)]).tolist()
@@ -55,7 +56,8 @@ class Sensing:
             for c, pipeline in zip(channels, pipelines, strict=True)
             if pipeline.needs_trace
         }
-        self.traces_state, self.traces_sensordata = True in traced, False in traced
+        self.traces_state = True in traced
+        self.traces_sensordata = False in traced
         self._shares = any(channel.shared_delay for channel in channels)
         self.reads_sensordata = not all(channel.reads_state for channel in channels)
 
@@ -76,7 +78,9 @@ class Sensing:
         self, keys: Array, state: Array, sensordata: Array = None
     ) -> tuple[SensingState, Readings]:
         """Start at the reset `state` (n, nq + nv + na) and its `sensordata`."""
-        rng, pipelines, readings = Rng(self.xp, keys, self._stream), [], {}
+        rng = Rng(self.xp, keys, self._stream)
+        pipelines = []
+        readings = {}
         block, draws = self._draws.init(keys)
         shared = Rng(self.xp, keys, Purpose.SHARED_DELAY).uniform(size=1) if self._shares else 0.0
         for name, pipeline, value, own in self._inputs(draws, state, sensordata):
@@ -93,7 +97,8 @@ class Sensing:
         sensordata: Array = None,
     ) -> tuple[SensingState, Readings]:
         """End tick `tick`, given traces of (n, substeps, ...), or of (n, 1, ...) if not needed."""
-        pipelines, readings = [], {}
+        pipelines = []
+        readings = {}
         block, draws = self._draws.update(sensed.block, keys, tick)
         inputs = self._inputs(draws, states, sensordata)
         for state, (name, pipeline, trace, own) in zip(sensed.pipelines, inputs, strict=True):

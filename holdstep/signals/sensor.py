@@ -77,7 +77,8 @@ class Sensor(Delayed):
             if getattr(self, field) is not None:
                 clean[field] = checks.positive(f"The {field} {of}", getattr(self, field))
         for field in SPREADS:
-            value, what = getattr(self, field), f"The {field} {of}"
+            value = getattr(self, field)
+            what = f"The {field} {of}"
             several = isinstance(value, list | tuple) or np.ndim(value) == 1
             clean[field] = (
                 tuple(checks.number(what, v) for v in value)
@@ -119,5 +120,6 @@ SPREADS = ("scale_error", "bias", "drift", "noise", "resolution")
 
 
 def add_delays(first: float | Range, second: float | Range) -> float | Range:
-    (a, b), (c, d) = checks.span("A delay", first), checks.span("A delay", second)
+    (a, b) = checks.span("A delay", first)
+    (c, d) = checks.span("A delay", second)
     return checks.number_or_span("A delay", (a + c, b + d))

@@ -186,7 +186,8 @@ class Task:
 
         A planar walker runs on a boom, so its root joints have encoders too.
         """
-        model, sensors = self.model, []
+        model = self.model
+        sensors = []
         joints = {joint_name(model, j): model.jnt_type[j] for j in range(model.njnt)}
         joints = {name: kind for name, kind in joints.items() if name not in self.goal_joints}
         floating = self.floating_joints()

@@ -29,7 +29,8 @@ class CartPoleSwingUp(CartPole):
         return self.nominal_qpos + qpos, qvel, None
 
     def observe(self, view: View, goal: Array, last_action: Array) -> Array:
-        xp, angle = view.xp, view.qpos[:, 1:]
+        xp = view.xp
+        angle = view.qpos[:, 1:]
         return xp.concatenate([view.qpos[:, :1], xp.cos(angle), xp.sin(angle), view.qvel], axis=1)
 
     def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:

@@ -69,10 +69,8 @@ class Custom(Task):
 
     def realistic(self) -> Profile:
         """The MJCF's own sensors, with typical parts too unless those read every joint."""
-        typical, own = (
-            super().realistic(),
-            tuple(Sensor(name) for name in named_sensors(self.model)),
-        )
+        typical = super().realistic()
+        own = tuple(Sensor(name) for name in named_sensors(self.model))
         read = [c.dofs for c in (bind(self.model, sensor) for sensor in own) if c.kind == "qpos"]
         return (
             Profile(own, typical.commands)

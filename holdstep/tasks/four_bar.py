@@ -10,7 +10,10 @@ from holdstep.signals.random import Rng
 from holdstep.tasks.base import BUS_DELAY, COMMAND_LINK, Entry, NormalisedTask
 from holdstep.tasks.view import View
 
-GROUND, CRANK, COUPLER, ROCKER = 0.3, 0.1, math.hypot(0.3, 0.15), 0.25
+GROUND = 0.3
+CRANK = 0.1
+COUPLER = math.hypot(0.3, 0.15)
+ROCKER = 0.25
 
 
 def closed_pose(xp: Any, crank: Array) -> Array:
@@ -41,7 +44,8 @@ class FourBar(NormalisedTask):
         return qpos, 0 * qpos, rng.uniform(2, 8, 1)
 
     def observe(self, view: View, goal: Array, last_action: Array) -> Array:
-        xp, crank = view.xp, view.qpos[:, :1]
+        xp = view.xp
+        crank = view.qpos[:, :1]
         return xp.concatenate(
             [xp.cos(crank), xp.sin(crank), view.qpos[:, 2:], view.qvel, goal], axis=1
         )

@@ -56,7 +56,8 @@ class Go1Joystick(NormalisedTask):
     def reset(self, rng: Rng) -> tuple[Array, Array, Array]:
         joints = np.arange(self.model.nq) >= 7
         qpos = self.nominal_qpos + joints * rng.uniform(-0.05, 0.05, self.model.nq)
-        qvel, command = rng.uniform(-0.1, 0.1, self.model.nv), rng.uniform(-FASTEST, FASTEST, 3)
+        qvel = rng.uniform(-0.1, 0.1, self.model.nv)
+        command = rng.uniform(-FASTEST, FASTEST, 3)
         return qpos, qvel, command if self.command is None else rng.constant(self.command)
 
     def velocity_imu(self, view: View) -> Array:
@@ -73,7 +74,8 @@ class Go1Joystick(NormalisedTask):
         return view.xp.concatenate([*base, *joints, last_action, goal], axis=1)
 
     def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:
-        xp, velocity = after.xp, after.once(self.velocity_imu)
+        xp = after.xp
+        velocity = after.once(self.velocity_imu)
         tracking = xp.exp(-4 * squares(velocity[:, :2] - goal[:, :2])) + 0.5 * xp.exp(
             -4 * (after.qvel[:, 5] - goal[:, 2]) ** 2
         )

@@ -28,7 +28,8 @@ class HumanoidBody(Locomotion):
     camera = {"trackbodyid": 1, "distance": 3.5, "lookat": (0, 0, 0.8), "elevation": -20.0}
 
     def labels(self) -> list[Entry]:
-        bodies, centred = self.model.nbody - 1, "world axes, at the centre of mass"
+        bodies = self.model.nbody - 1
+        centred = "world axes, at the centre of mass"
         entries = [
             Entry("cinert", "kg m², kg m, kg", centred, 10 * bodies),
             Entry("cvel", "rad/s, m/s", centred, 6 * bodies),

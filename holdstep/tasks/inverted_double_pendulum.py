@@ -26,7 +26,8 @@ class InvertedDoublePendulum(NoisyPort):
     camera = {"distance": 3.0, "lookat": (0, 0, 0.5), "elevation": -15.0}
 
     def observe(self, view: View, goal: Array, last_action: Array) -> Array:
-        xp, angles = view.xp, view.qpos[:, 1:]
+        xp = view.xp
+        angles = view.qpos[:, 1:]
         bounded = clipped(
             xp, xp.concatenate([view.qvel, view.qfrc_constraint[:, :1]], axis=1), -10.0, 10.0
         )

@@ -43,7 +43,8 @@ class Port(Task):
     def load(self) -> mujoco.MjModel:
         model = super().load()
         dt = model.opt.timestep * checks.count("frame_skip", self.frame_skip)
-        self.control_hz, self.episode_seconds = 1 / dt, self.episode_steps * dt
+        self.control_hz = 1 / dt
+        self.episode_seconds = self.episode_steps * dt
         self.camera = self.default_camera_config or self.camera
         return model
 

@@ -28,10 +28,8 @@ class Quadrotor(NormalisedTask):
     camera = {"distance": 1.5, "elevation": -20.0, "lookat": HOVER}
 
     def reset(self, rng: Rng) -> tuple[Array, Array, None]:
-        place, tilt = (
-            HOVER + rng.uniform(-0.4, 0.4, 3),
-            rotations.exp(rng.xp, rng.uniform(-0.3, 0.3, 3)),
-        )
+        place = HOVER + rng.uniform(-0.4, 0.4, 3)
+        tilt = rotations.exp(rng.xp, rng.uniform(-0.3, 0.3, 3))
         return rng.xp.concatenate([place, tilt], axis=1), rng.uniform(-0.5, 0.5, 6), None
 
     def reward(self, before: View, after: View, action: Array, goal: Array) -> Array:

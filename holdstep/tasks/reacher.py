@@ -29,12 +29,14 @@ class Reacher(Port):
 
     def bind(self, model: mujoco.MjModel) -> None:
         super().bind(model)
-        self._tip, self._target = model.body("fingertip").id, model.body("target").id
+        self._tip = model.body("fingertip").id
+        self._target = model.body("target").id
 
     def reset(self, rng: Rng) -> tuple[Array, Array, None]:
         xp = rng.xp
         # Uniform over a disc, as Gymnasium's rejection sampling is.
-        radius, angle = 0.2 * xp.sqrt(rng.uniform(size=1)), rng.uniform(0, 2 * math.pi, 1)
+        radius = 0.2 * xp.sqrt(rng.uniform(size=1))
+        angle = rng.uniform(0, 2 * math.pi, 1)
         arm = self.nominal_qpos[:2] + rng.uniform(-0.1, 0.1, 2)
         qpos = xp.concatenate([arm, radius * xp.cos(angle), radius * xp.sin(angle)], axis=1)
         return qpos, xp.concatenate([rng.uniform(-0.005, 0.005, 2), 0 * arm], axis=1), None
@@ -43,7 +45,8 @@ class Reacher(Port):
         return view.xpos[:, self._tip] - view.xpos[:, self._target]
 
     def observe(self, view: View, goal: Array, last_action: Array) -> Array:
-        xp, angles = view.xp, view.qpos[:, :2]
+        xp = view.xp
+        angles = view.qpos[:, :2]
         parts = [
             xp.cos(angles),
             xp.sin(angles),

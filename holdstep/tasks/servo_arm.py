@@ -14,7 +14,8 @@ from holdstep.tasks.base import Entry, NormalisedTask
 from holdstep.tasks.view import View
 
 ACTUATORS = ("torque", "position", "filtered", "pid")
-LENGTHS, TORQUES = np.array([0.5, 0.4]), (25.0, 10.0)
+LENGTHS = np.array([0.5, 0.4])
+TORQUES = (25.0, 10.0)
 TRAVEL, SERVO_LAG = 2.0, 0.05  # rad either way; seconds
 
 
@@ -61,7 +62,8 @@ class ServoArm(NormalisedTask):
                 spec.activate_plugin("mujoco.pid")
                 plugin = spec.add_plugin(name=joint.name, plugin_name="mujoco.pid", active=True)
                 plugin.config = {name: str(gain) for name, gain in gains.items()}
-                motor.plugin, motor.actdim = plugin, int(self.ki > 0)
+                motor.plugin = plugin
+                motor.actdim = int(self.ki > 0)
             elif self.actuator != "torque":
                 motor.set_to_position(
                     kp=self.kp, kv=self.kd, timeconst=SERVO_LAG * (self.actuator == "filtered")
@@ -69,7 +71,8 @@ class ServoArm(NormalisedTask):
         return compile_spec(spec)
 
     def reset(self, rng: Rng) -> tuple[Array, Array, Array]:
-        qpos, qvel = rng.uniform(-0.1, 0.1, self.links), rng.uniform(-0.1, 0.1, self.links)
+        qpos = rng.uniform(-0.1, 0.1, self.links)
+        qvel = rng.uniform(-0.1, 0.1, self.links)
         pose = rng.uniform((0.2, 0.2), (1.6, 1.4), 2)[:, : self.links]
         return qpos, qvel, planar_tip(rng.xp, LENGTHS[: self.links], pose)
 

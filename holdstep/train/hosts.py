@@ -9,7 +9,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
 AXIS = "envs"
-SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+SPLIT = PartitionSpec(AXIS)
+WHOLE = PartitionSpec()
 
 
 def on_first_host(action: Callable[[], object]) -> None:

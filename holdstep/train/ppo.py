@@ -37,7 +37,8 @@ class Moments(NamedTuple):
         """With the (rows, size) `values` of every device taken in."""
         mean = jax.lax.pmean(values.mean(axis=0), AXIS)
         variance = jax.lax.pmean(((values - mean) ** 2).mean(axis=0), AXIS)
-        share, shift = 1 / (self.count + 1), mean - self.mean
+        share = 1 / (self.count + 1)
+        shift = mean - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * variance
         return Moments(self.count + 1, self.mean + share * shift, variance)
 
@@ -76,7 +77,9 @@ class Batch(NamedTuple):
 
 class Ppo:
     def __init__(self, tick: Tick, settings: PpoJaxSettings) -> None:
-        self.tick, self.settings, self.size = tick, settings, tick.perception.size
+        self.tick = tick
+        self.settings = settings
+        self.size = tick.perception.size
         self.low, self.high = tick.perception.action_bounds
         self.scale = ActionScale.of_bounds(self.low, self.high)
         self.terms = tick.blueprint.signature.terms
@@ -117,7 +120,8 @@ class Ppo:
 
     def rollout(self, learner: Learner, envs: Envs, noise: Array) -> tuple[Envs, Batch]:
         """Act for `noise.shape[1]` ticks."""
-        tick, xp = self.tick, self.tick.xp
+        tick = self.tick
+        xp = self.tick.xp
 
         def step(envs: Envs, noise: Array) -> tuple[Envs, Batch]:
             inputs = self.inputs(envs.state.outputs)
@@ -150,7 +154,8 @@ class Ppo:
 
     def update(self, learner: Learner, batch: Batch, key: Array, progress: Array) -> Learner:
         """Epochs of clipped updates on one device's envs, with gradients averaged over devices."""
-        settings, weights = self.settings, learner.weights
+        settings = self.settings
+        weights = learner.weights
         inputs = self.normalised(jnp, learner, batch.inputs)
         value, next_value = (
             perceptron(jnp, weights.critic, x)[..., 0] * learner.values.std + learner.values.mean
@@ -208,10 +213,8 @@ class Ppo:
         advantage: Array,
         target: Array,
     ) -> Array:
-        ratio, clip = (
-            jnp.exp(self._log_density(weights, inputs, action) - before),
-            self.settings.clip_range,
-        )
+        ratio = jnp.exp(self._log_density(weights, inputs, action) - before)
+        clip = self.settings.clip_range
         gain = jnp.minimum(
             ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage
         ).mean()
@@ -220,7 +223,8 @@ class Ppo:
 
     def network(self, learner: Learner) -> Network:
         """The deterministic actor, in the env's own action units."""
-        mean, std = learner.inputs.mean[: self.size], learner.inputs.std[: self.size]
+        mean = learner.inputs.mean[: self.size]
+        std = learner.inputs.std[: self.size]
         one = np.ones(len(self.low))
         unit = Network(learner.weights.actor, "tanh", False, mean, std, OBSERVATION_CLIP, -one, one)
         return unit.stretched(self.low, self.high)

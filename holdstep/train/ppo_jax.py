@@ -42,7 +42,8 @@ def learn(job: Job) -> None:
     hosts = Hosts()
     own = hosts.own_envs(settings.num_envs)
     tick = Session(run.setup.config().replace(backend=run.manifest["backend"]), len(own)).tick
-    ppo, keys = Ppo(tick, settings), seed_keys(env_seed + own.start, len(own))
+    ppo = Ppo(tick, settings)
+    keys = seed_keys(env_seed + own.start, len(own))
     if tick.xp is np:
         envs = ppo.start(keys)
         iterate = _on_cpu(ppo, hosts, env_seed)

@@ -119,7 +119,8 @@ class Foreign:
     def reset(self, signal: Signal, seed: Seed, mask: Array = None) -> None:
         keys = episode_keys(seed, len(signal.value), self.keys)
         if mask is None:
-            self.keys, self.ticks = keys, np.zeros(len(keys), np.int32)
+            self.keys = keys
+            self.ticks = np.zeros(len(keys), np.int32)
             self.state, self.shown = self.stage.init(keys, signal)
         else:
             self.restart(signal, mask, keys)

@@ -75,7 +75,8 @@ class SensorNoise(Effect):
         self.attach(env, noise=noise, dt=dt)
 
     def configure(self, config: Config) -> Config:
-        old, new = config.sensor_noise, as_noise(self.noise)
+        old = config.sensor_noise
+        new = as_noise(self.noise)
         both = {key: math.hypot(old.get(key, 0), new.get(key, 0)) for key in old | new}
         return config.replace(sensor_noise=both)
 

@@ -115,7 +115,8 @@ class Measuring(Stage):
         return pipelines, self._read(packets, signal)
 
     def _read(self, packets: Readings, signal: Signal) -> Signal:
-        value, age = np.zeros(signal.value.shape), signal.age.copy()
+        value = np.zeros(signal.value.shape)
+        age = signal.age.copy()
         for channel in self._channels:
             got = packets[channel.name]
             value[:, channel.columns] = got.latest
@@ -173,7 +174,8 @@ class Estimating(Stage):
                 f"positions and velocities must pair up different entries, not {self._positions} "
                 f"and {self._velocities}."
             )
-        self._entries, channels = {}, []
+        self._entries = {}
+        channels = []
         for kind, entries, offset in (
             ("qpos", self._positions, 0),
             ("qvel", self._velocities, count),
@@ -206,7 +208,8 @@ class Estimating(Stage):
     def _packets(self, signal: Signal) -> Readings:
         packets = {}
         for name, entries in self._entries.items():
-            value, age = signal.value[:, entries], signal.age[:, entries[:1]]
+            value = signal.value[:, entries]
+            age = signal.age[:, entries[:1]]
             packets[name] = Packets(value[:, None], age, age >= 0, value, age[:, 0])
         return packets
 
@@ -227,14 +230,16 @@ class Commanding(Stage):
     def __init__(self, site: Site, link: Link, neutral: np.ndarray) -> None:
         super().__init__(site)
         site.check_delay(link.delays[1])
-        ticks, dt = site.clock.steps(link.delays[0]), site.clock.dt
+        ticks = site.clock.steps(link.delays[0])
+        dt = site.clock.dt
         if link.jitter or isinstance(link.delay, tuple) or ticks % 1:
             raise ValueError(
                 "Over a foreign env, an action delay must be a fixed whole number of ticks of "
                 f"{dt:g} s, with no jitter, not {link.delay}. The nearest are "
                 f"{np.floor(ticks) * dt:g} and {(np.floor(ticks) + 1) * dt:g}."
             )
-        self._path, self._neutral = CommandPath(np, site.clock, link, stream=site.stream), neutral
+        self._path = CommandPath(np, site.clock, link, stream=site.stream)
+        self._neutral = neutral
 
     def init(self, keys: Array, signal: Signal) -> tuple[Any, Signal]:
         return self._path.init(np.tile(self._neutral, (len(keys), 1)), keys), signal

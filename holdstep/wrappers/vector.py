@@ -50,11 +50,13 @@ class _Vector(gym.vector.VectorWrapper, gym.utils.RecordConstructorArgs, effects
         return self._shown(self.foreign, obs, info)
 
     def step(self, actions: Any) -> Any:
-        foreign, n = self.foreign, self.num_envs
+        foreign = self.foreign
+        n = self.num_envs
         if foreign is None:
             return self.env.step(actions)
         obs, reward, terminated, truncated, info = self.env.step(foreign.command(actions, (n,)))
-        signal, done = foreign.signal(obs, info, n), terminated | truncated
+        signal = foreign.signal(obs, info, n)
+        done = terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP and done.any():
             info = self._end_episodes(foreign, obs, signal, done, info)
         else:

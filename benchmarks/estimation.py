@@ -145,9 +145,10 @@ def go1(args: Namespace) -> None:
 
     def walk(label: str, speed: float, hard: bool = False, **keywords: Any) -> list[str]:
         if "estimator" in keywords:
+            fused = keywords["estimator"] is not OPEN_LOOP  # an observer takes no accelerometer
             inertial = [
                 Sensor("gyro", rate_hz=250, noise=0.005, bias=0.02 * hard),
-                Sensor("accelerometer", rate_hz=250, noise=0.05, bias=0.1 * hard),
+                Sensor("accelerometer", rate_hz=250, noise=0.05, bias=0.1 * hard, fused=fused),
             ]
             keywords["sensors"] = [Sensor("qpos", range(1, 13), noise=0.001), *inertial]
         envs = gym.make_vec(

@@ -105,7 +105,7 @@ def defaults(args: Namespace) -> None:
     """mean return of 32 episodes after training with the defaults; * is cut short by the budget"""
 
     def score(task: str, algo: str) -> str:
-        full = settings_for(algo, task, {})["steps"]
+        full = settings_for(algo, task, {}).steps
         steps = min(full, STEP_BUDGET.get(algo, full))
         with tempfile.TemporaryDirectory() as folder:
             report = holdstep.evaluate(train(task, folder, algo, steps, backend="cpu"), episodes=32)

@@ -25,7 +25,8 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.setenv("SB3_LOGDIR", str(tmp_path))
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    gym.registry.pop("lab/Balance-v0", None)
+    for name in ("lab/Balance-v0", "lab/Track-v0"):
+        gym.registry.pop(name, None)
     for name in ("examples", "examples.arm_task"):
         sys.modules.pop(name, None)
 

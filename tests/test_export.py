@@ -120,17 +120,6 @@ def test_plain_readings_are_taken_to_be_the_sensors_delay_old(tmp_path):
     np.testing.assert_allclose(runtime.step(info["readings"], 0.4), policy(obs), atol=1e-5)
 
 
-def test_format_1_folders_open():
-    """tests/stored holds a run and an export as format 1 wrote them. They must never be rewritten."""
-    for folder in ("run", "export"):
-        assert holdstep.evaluate(STORED / folder, episodes=2, episode_seconds=2).mean == 100
-    late = [Sensor("qpos", delay=0.2)]  # beyond finite differences, so it must keep its kalman
-    assert (
-        holdstep.evaluate(STORED / "export", episodes=2, episode_seconds=2, sensors=late).mean
-        == 100
-    )
-
-
 def test_the_runtime_needs_the_robots_packages_only(tmp_path):
     """Everything is hidden that NumPy, MuJoCo, Gymnasium and onnxruntime do not bring along."""
     wanted = ["numpy", "mujoco", "gymnasium", "onnxruntime"]

@@ -62,7 +62,7 @@ class Agent(ABC):
         """The memory at the start of an episode."""
         return None
 
-    def reset(self, mask: Array = None, keys: Array = None) -> None:
+    def reset(self, mask: Array | None = None, keys: Array | None = None) -> None:
         """Forget the last episode, of all envs or of those in `mask`."""
         if mask is not None and self._state is not None:
             self._state = HOST.masked(np.asarray(mask), self._fresh, self._state[0], self._state)
@@ -82,7 +82,7 @@ class Agent(ABC):
             self.remember(n),
         )
 
-    def act(self, estimate: Estimate, goal: Array = None) -> np.ndarray:
+    def act(self, estimate: Estimate, goal: Array | None = None) -> np.ndarray:
         """The action for `env.unwrapped.estimate` and `env.unwrapped.goal`."""
         state = np.atleast_2d(np.concatenate(estimate, axis=-1))
         goal = np.zeros((len(state), 0)) if goal is None else np.atleast_2d(goal)

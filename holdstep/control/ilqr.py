@@ -16,7 +16,7 @@ _DAMPING = 1e-6
 
 
 def ilqr(
-    problem: Problem, start: Array, ctrl: Array, goal: Array = None, iterations: int = 50
+    problem: Problem, start: Array, ctrl: Array, goal: Array | None = None, iterations: int = 50
 ) -> Plan:
     """Optimise the trajectories that start at `start`, from the first guess `ctrl`."""
     start, ctrl, goal = problem.batch(start, ctrl, goal)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from holdstep.control.agent import Agent
 from holdstep.physics.arrays import Array, times
@@ -26,7 +27,9 @@ class Regulator(NamedTuple):
         return self.trim - times(np, self.gain, self.space.minus(np, np.asarray(state), self.state))
 
 
-def lqr(dynamics: Dynamics, set_point: Array, Q: Array = None, R: Array = None) -> Regulator:
+def lqr(
+    dynamics: Dynamics, set_point: ArrayLike, Q: ArrayLike | None = None, R: ArrayLike | None = None
+) -> Regulator:
     """Minimise the sum of x'Qx + u'Ru over ticks. Q and R are matrices, diagonals or numbers.
 
     By default Q weighs positions by 10 and velocities by 1, and R is 10 at the end of each
@@ -34,7 +37,7 @@ def lqr(dynamics: Dynamics, set_point: Array, Q: Array = None, R: Array = None) 
     """
     model = dynamics.model
     space = dynamics.engine.space
-    state, ctrl = trim(dynamics, set_point)
+    state, ctrl = trim(dynamics, np.asarray(set_point))
     qpos, qvel, act = split_state(model, state)
     a, b = (np.asarray(matrix, float) for matrix in dynamics.linearize(qpos, qvel, ctrl, act))
     reach = np.where(model.actuator_ctrllimited, np.diff(model.actuator_ctrlrange)[:, 0] / 2, 1)
@@ -53,7 +56,7 @@ def lqr(dynamics: Dynamics, set_point: Array, Q: Array = None, R: Array = None) 
     return Regulator(gain, state, ctrl, np.linalg.eigvals(a - b @ gain), space)
 
 
-def _matrix(name: str, weights: Array, size: int) -> np.ndarray:
+def _matrix(name: str, weights: ArrayLike, size: int) -> np.ndarray:
     weights = np.asarray(weights, float)
     if weights.shape not in ((), (size,), (size, size)):
         raise ValueError(
@@ -66,7 +69,7 @@ def _matrix(name: str, weights: Array, size: int) -> np.ndarray:
 class LQR(Agent):
     """`lqr` about the task's set point."""
 
-    def __init__(self, env: Any, Q: Array = None, R: Array = None) -> None:
+    def __init__(self, env: Any, Q: Array | None = None, R: Array | None = None) -> None:
         super().__init__(env)
         if self.task.set_point is None:
             raise ValueError(

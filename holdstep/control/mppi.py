@@ -51,7 +51,7 @@ def mppi(
     problem: Problem,
     start: Array,
     ctrl: Array,
-    goal: Array = None,
+    goal: Array | None = None,
     iterations: int = 50,
     samples: int = 128,
     temperature: float = 0.1,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Problem:
     def limits(self) -> tuple[Array, Array]:
         return self.bounds or ctrl_bounds(self.dynamics.model)
 
-    def batch(self, start: Array, ctrl: Array, goal: Array) -> tuple[Array, Array, Array]:
+    def batch(self, start: Array, ctrl: Array, goal: Array | None) -> tuple[Array, Array, Array]:
         """A planner's arguments, checked, with a batch axis on each."""
         model = self.dynamics.model
         size = self.dynamics.engine.space.size
@@ -60,7 +60,7 @@ class Problem:
             substeps * ctrl.shape[1],
             states=True,
         )
-        trace: Array = run.states
+        trace = cast(Array, run.states)
         return self.priced(
             np.concatenate([start[:, None], trace[:, substeps - 1 :: substeps]], axis=1),
             ctrl,

@@ -30,9 +30,10 @@ class Setup:
     sensors: tuple[Channel, ...]  # each holds its `Sensor`, and what that reads
     nominal: Estimate  # the task's nominal pose, at rest
     dynamics: Dynamics | None = None  # of the nominal model; None over a foreign env
-    neutral: Array = None  # (nu,): the command that holds before the first one arrives
-    action_delay: Array = 0.0  # the mean, in seconds; (nu,) where actuators differ
-    set_point: Array = None  # the `qpos` that the task regulates about, if it has one
+    # (nu,): the command that holds before the first one arrives
+    neutral: Array = field(default_factory=lambda: np.zeros(0))
+    action_delay: Array | float = 0.0  # the mean, in seconds; (nu,) where actuators differ
+    set_point: Array | None = None  # the `qpos` that the task regulates about, if it has one
     goal_joints: tuple[str, ...] = ()  # those that the goal sets, and that need no sensor
     elapsed: float | None = None  # the length of this tick, where ticks are uneven
     _memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)

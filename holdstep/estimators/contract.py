@@ -29,7 +29,10 @@ def check_estimator(
     packets, ctrl = _record(setup, dynamics)
 
     def run(
-        packets: list[Readings], ctrl: Array, rows: Array = slice(None), state: object = None
+        packets: list[Readings],
+        ctrl: Array,
+        rows: slice | list[int] = slice(None),
+        state: object = None,
     ) -> tuple[object, Array]:
         packets = [tree_map(lambda x: x[rows].copy(), tick) for tick in packets]
         state = estimator.init(setup, packets[0]) if state is None else state
@@ -109,7 +112,11 @@ def _record(setup: Setup, dynamics: Dynamics) -> tuple[list[Readings], Array]:
             sim, sent, dynamics.substeps, states=True, sensordata=True
         )
         pipelines, got = sensing.update(
-            pipelines, keys, np.full(_ENVS, k, np.int32), states, np.asarray(sensordata)[:, 1:]
+            pipelines,
+            keys,
+            np.full(_ENVS, k, np.int32),
+            np.asarray(states),
+            np.asarray(sensordata)[:, 1:],
         )
         packets.append(got)
     return packets, ctrl

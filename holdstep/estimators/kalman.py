@@ -98,4 +98,4 @@ class LinearPlant:
                 + held @ self.d.T
             )
         trace = self.space.plus(xp, xp.asarray(self.origin), trace)
-        return Advance(trace[:, -1], None, {}, trace, reads)
+        return Advance(trace[:, -1], self.xp.zeros(len(trace), bool), {}, trace, reads)

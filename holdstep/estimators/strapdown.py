@@ -120,7 +120,7 @@ class Strapdown:
         )
 
     def propagate(
-        self, state: Inertial, gyro: Timed, force: Timed, span: Array, force_noise: Array
+        self, state: Inertial, gyro: Timed, force: Timed, span: Array, force_noise: Array | float
     ) -> Inertial:
         """Move `span` (n,) seconds ahead. `force_noise` is a density, in m/s²/√Hz."""
         xp = self.xp
@@ -171,7 +171,7 @@ class Strapdown:
         rate: Array,
         force: Array,
         span: Array,
-        force_noise: Array,
+        force_noise: Array | float,
     ) -> Array:
         xp = self.xp
         axes = np.eye(3)

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-Array = Any  # a NumPy or a JAX array
+# On a device backend it is a JAX array, which has the same operators and methods.
+Array: TypeAlias = np.ndarray
 Tree = TypeVar("Tree")
 
 
@@ -26,7 +28,7 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     return mapped
 
 
-def push(xp: Any, queue: Array, new: Array) -> Array:
+def push(xp: ModuleType, queue: Array, new: Array) -> Array:
     """Append `new` (n, k, ...) to `queue` (n, length, ...) and keep the last `length` entries."""
     length = queue.shape[1]
     added = new.shape[1]
@@ -35,7 +37,7 @@ def push(xp: Any, queue: Array, new: Array) -> Array:
     return xp.concatenate([queue[:, added:], new], axis=1)
 
 
-def pick(xp: Any, rows: Array, index: Array) -> Array:
+def pick(xp: ModuleType, rows: Array, index: Array) -> Array:
     """`rows[i, index[i]]` for every env i; `index` is (n,) or (n, k)."""
     n, length = rows.shape[:2]
     if xp is not np:
@@ -48,7 +50,7 @@ def pick(xp: Any, rows: Array, index: Array) -> Array:
     return rows.reshape(n * length, *rows.shape[2:]).take(flat, axis=0)
 
 
-def times(xp: Any, matrix: Array, vector: Array) -> Array:
+def times(xp: ModuleType, matrix: Array, vector: Array) -> Array:
     """Batched product of (..., a, b) matrices with (..., b) vectors."""
     return xp.matmul(matrix, vector[..., None])[..., 0]
 
@@ -56,7 +58,7 @@ def times(xp: Any, matrix: Array, vector: Array) -> Array:
 class Flow:
     """NumPy's control flow. `device_flow.DeviceFlow` is its traceable twin."""
 
-    xp: Any = np
+    xp: ModuleType = np
 
     def scan(self, step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> Any:
         """`jax.lax.scan` along axis 1 of `xs`, since axis 0 is the batch."""

@@ -56,8 +56,8 @@ class QDeriv:
             slope = self._damper_slopes(data, params or {})
             matrix += jacobian.swapaxes(1, 2) @ (slope[..., None] * jacobian)
         if len(self.actuators):
-            values, *moment_layout = (data[name] for name in _MOMENT)
-            moment = dense(values, *moment_layout, model.nv)[:, self.actuators]  # type: ignore[call-arg]
+            values, counts, starts, columns = (data[name] for name in _MOMENT)
+            moment = dense(values, counts, starts, columns, model.nv)[:, self.actuators]
             slope = self._actuator_slopes(sim, data, params or {})
             matrix += moment.swapaxes(1, 2) @ (slope[..., None] * moment)
         return matrix

@@ -185,7 +185,7 @@ class MjxEngine(Engine):
             *[(self._fields[name], values) for name, values in moved.items()],
             (self.command_columns(ctrl), ctrl[:, -1]),
         )
-        diverged = ~(abs(after[:, : self.warmstart.stop]) < LARGEST).all(axis=1)
+        diverged = ~jnp.all(abs(after[:, : self.warmstart.stop]) < LARGEST, axis=1)
         after = jnp.where(diverged[:, None], sim, after)
         trace = jnp.where(diverged[:, None, None], sim[:, None, self.state], trace)
         derived = self.derive(after, (*needs, "sensordata") if sensordata else needs, params)

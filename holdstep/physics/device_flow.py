@@ -58,10 +58,10 @@ class DeviceFlow(Flow):
         return True
 
     def assign(self, array: Array, *columns: tuple[Any, Array]) -> Array:
-        array = jnp.asarray(array)
+        result = jnp.asarray(array)
         for index, values in columns:
-            array = array.at[:, index].set(jnp.asarray(values, array.dtype))
-        return array
+            result = result.at[:, index].set(jnp.asarray(values, result.dtype))
+        return result
 
     def compile(self, function: Any) -> Any:
         def precise(*arguments: Any) -> Any:

@@ -4,7 +4,7 @@ Constraint softness scales with the inverse inertia at `qpos0`. Without these, a
 randomised masses would have other contacts on a device than on the CPU.
 """
 
-from typing import Any
+from types import ModuleType
 
 import mujoco
 import numpy as np
@@ -42,11 +42,11 @@ class MassConstants:
             self.sharing[dofs[:, :, None], dofs[:, None, :]] = 1 / 3
         self.nominal = self._weights(np, *nominal)
 
-    def _body_inertia(self, xp: Any, mass: Array, inertia: Array) -> Array:
+    def _body_inertia(self, xp: ModuleType, mass: Array, inertia: Array) -> Array:
         diagonal = xp.concatenate([xp.repeat(mass[..., None], 3, axis=-1), inertia], axis=-1)
         return xp.einsum("bki,nbk,bkj->nij", self.jacobians, diagonal, self.jacobians)
 
-    def _weights(self, xp: Any, mass: Array, inertia: Array) -> Fields:
+    def _weights(self, xp: ModuleType, mass: Array, inertia: Array) -> Fields:
         inverse = xp.linalg.inv(self.armature + self._body_inertia(xp, mass, inertia))
         bodies = xp.einsum("bki,nij,bkj->nbk", self.jacobians, inverse, self.jacobians)
         return {
@@ -55,7 +55,7 @@ class MassConstants:
             "tendon_invweight0": xp.einsum("ti,nij,tj->nt", self.tendons, inverse, self.tendons),
         }
 
-    def __call__(self, xp: Any, mass: Array, inertia: Array) -> Fields:
+    def __call__(self, xp: ModuleType, mass: Array, inertia: Array) -> Fields:
         # As ratios to the nominal model, so that MuJoCo's special cases carry over.
         constants = {
             name: weight * (getattr(self.model, name) / np.maximum(self.nominal[name], 1e-30))

@@ -1,7 +1,7 @@
 """Vectors that mix plain numbers with unit quaternions, such as `qpos`."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import ModuleType
 
 import mujoco
 import numpy as np
@@ -49,7 +49,7 @@ class Manifold:
         """The state (qpos, qvel, act)."""
         return cls.of_joints(model.jnt_type, model.nv + model.na)
 
-    def plus(self, xp: Any, point: Array, tangent: Array) -> Array:
+    def plus(self, xp: ModuleType, point: Array, tangent: Array) -> Array:
         if not self.quats:
             return point + tangent
         parts = [
@@ -60,7 +60,7 @@ class Manifold:
         ]
         return xp.concatenate(parts, axis=-1)
 
-    def minus(self, xp: Any, target: Array, origin: Array) -> Array:
+    def minus(self, xp: ModuleType, target: Array, origin: Array) -> Array:
         """The shortest tangent with `plus(origin, tangent) == target`."""
         if not self.quats:
             return target - origin
@@ -72,10 +72,12 @@ class Manifold:
         ]
         return xp.concatenate(parts, axis=-1)
 
-    def interpolate(self, xp: Any, start: Array, end: Array, fraction: Array) -> Array:
+    def interpolate(self, xp: ModuleType, start: Array, end: Array, fraction: Array) -> Array:
         return self.plus(xp, start, fraction * self.minus(xp, end, start))
 
-    def in_coordinates(self, xp: Any, point: Array, change: Callable[[Array], Array]) -> Array:
+    def in_coordinates(
+        self, xp: ModuleType, point: Array, change: Callable[[Array], Array]
+    ) -> Array:
         """Apply `change` to `point` with each quaternion written as a rotation vector."""
         if not self.quats:
             return change(point)

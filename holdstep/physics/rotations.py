@@ -1,6 +1,6 @@
 """Unit quaternions (w, x, y, z) over any leading axes, with finite derivatives at zero."""
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _NEXT = np.array([1, 2, 0])
 _PREVIOUS = np.array([2, 0, 1])
 
 
-def norm(xp: Any, vector: Array) -> Array:
+def norm(xp: ModuleType, vector: Array) -> Array:
     """Euclidean length along the last axis, which is kept. It is never zero."""
     return xp.sqrt((vector * vector).sum(-1, keepdims=True) + _TINY)
 
@@ -43,33 +43,33 @@ def unrotate(quat: Array, vector: Array) -> Array:
     return rotate(conjugate(quat), vector)
 
 
-def exp(xp: Any, rotation: Array) -> Array:
+def exp(xp: ModuleType, rotation: Array) -> Array:
     """The quaternion of a rotation vector (rad)."""
     angle = norm(xp, rotation)
     half = angle * _HALF
     return xp.concatenate([xp.cos(half), rotation * (xp.sin(half) / angle)], axis=-1)
 
 
-def log(xp: Any, quat: Array) -> Array:
+def log(xp: ModuleType, quat: Array) -> Array:
     """The rotation vector of a quaternion, up to 2 pi long, so that `exp` restores its sign."""
     axis = quat[..., 1:]
     sine = norm(xp, axis)
     return axis * (_TWO * xp.arctan2(sine, quat[..., :1]) / sine)
 
 
-def turn(xp: Any, quat: Array, rotation: Array) -> Array:
+def turn(xp: ModuleType, quat: Array, rotation: Array) -> Array:
     """`quat` turned by a rotation vector given in its own frame."""
     turned = multiply(quat, exp(xp, rotation))
     return turned / norm(xp, turned)
 
 
-def between(xp: Any, target: Array, origin: Array) -> Array:
+def between(xp: ModuleType, target: Array, origin: Array) -> Array:
     """The shortest rotation vector, in the frame of `origin`, that turns it into `target`."""
     relative = multiply(conjugate(origin), target)
     return log(xp, relative * xp.copysign(_HALF, relative[..., :1]))  # only the sign matters
 
 
-def align(xp: Any, source: Array, target: Array) -> Array:
+def align(xp: ModuleType, source: Array, target: Array) -> Array:
     """The smallest rotation that turns the direction `source` into `target`."""
     axis = cross(source, target)
     sine = norm(xp, axis)

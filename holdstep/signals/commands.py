@@ -1,7 +1,8 @@
 """The command path: what the actuators get, substep by substep, of the commands that were sent."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,10 +45,10 @@ class CommandPath:
 
     def __init__(
         self,
-        xp: Any,
+        xp: ModuleType,
         clock: Clock,
         link: Link,
-        actuator_delay: Array = 0.0,
+        actuator_delay: Array | float = 0.0,
         stream: int = Purpose.COMMANDS,
     ) -> None:
         self.xp = xp
@@ -69,13 +70,17 @@ class CommandPath:
         if self.is_immediate:
             return None
         sent = neutral[:, None].repeat(self.slots, axis=1)
-        if not self.is_random:
+        if keys is None or not self.is_random:
             return Commands(sent, None, None, None)
         lag = Rng(self.xp, keys, self._stream).uniform(*self.clock.steps(self.link.delays))
         return Commands(sent, self.xp.zeros(sent.shape[:2]), lag, self._draws.init(keys)[0])
 
     def update(
-        self, state: Commands | None, ctrl: Array, keys: Array = None, tick: Array = None
+        self,
+        state: Commands | None,
+        ctrl: Array,
+        keys: Array | None = None,
+        tick: Array | None = None,
     ) -> tuple[Commands | None, Array]:
         """Send `ctrl`. Returns what acts in this tick: (n, nu), or (n, substeps, nu)."""
         if state is None:
@@ -83,9 +88,10 @@ class CommandPath:
         xp = self.xp
         lags = state.lags
         block = state.block
-        if lags is not None:
-            lag: Array = state.lag
+        lag = state.lag
+        if lags is not None and lag is not None:
             if self._draws.uniforms:
+                assert keys is not None and tick is not None
                 block, draws = self._draws.update(block, keys, tick)
                 late, luck = draws.uniform.T
                 # A lost command is the same as the one before it, arriving when that one does.

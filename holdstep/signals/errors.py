@@ -1,7 +1,8 @@
 """What a sensor does to a value: its low-pass filter, and its errors."""
 
 import math
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Calibration(NamedTuple):
 class Errors:
     """Scale error, bias, drift, noise, limit and resolution, for samples `period` apart."""
 
-    def __init__(self, xp: Any, channel: Channel, period: float) -> None:
+    def __init__(self, xp: ModuleType, channel: Channel, period: float) -> None:
         sensor = channel.sensor
         self.xp = xp
         self.space = channel.space

@@ -1,6 +1,7 @@
 """What the controller's computer receives from one sensor in one tick."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from holdstep.physics.arrays import Array, pick
 
@@ -18,7 +19,7 @@ class Packets(NamedTuple):
     latest_age: Array  # (n,)
 
 
-def first_packets(xp: Any, value: Array, slots: int = 1) -> Packets:
+def first_packets(xp: ModuleType, value: Array, slots: int = 1) -> Packets:
     """A sample (n, size) of this instant, as the only packet."""
     age = xp.zeros((len(value), slots))
     return Packets(
@@ -27,7 +28,7 @@ def first_packets(xp: Any, value: Array, slots: int = 1) -> Packets:
 
 
 def receive(
-    xp: Any, latest: Array, latest_age: Array, value: Array, age: Array, arrived: Array
+    xp: ModuleType, latest: Array, latest_age: Array, value: Array, age: Array, arrived: Array
 ) -> Packets:
     """Take in this tick's packets. `latest_age` is the held reading's age as of now."""
     ages = xp.where(arrived, age, xp.inf)

@@ -5,8 +5,10 @@ many whole ticks later, reaching back by the remainder into a short history of s
 queue holds packets only, and a long delay costs no more work than a short one.
 """
 
+import functools
 import math
 from fractions import Fraction
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +24,7 @@ from holdstep.signals.random import Draws, Rng
 MOST_SAMPLES_A_TICK = 1000
 
 
-def sample_trace(xp: Any, space: Manifold, trace: Array, position: Array) -> Array:
+def sample_trace(xp: ModuleType, space: Manifold, trace: Array, position: Array) -> Array:
     """`trace` (n, length, size) at the fractional indices `position` (n, slots)."""
     before = xp.minimum(xp.maximum(xp.floor(position), 0), trace.shape[1] - 2)
     index = before.astype(np.int32)
@@ -108,7 +110,7 @@ class Pipeline:
         xp = self.xp
         n = len(value)
         calibration = self._errors.init(rng)
-        normal = draws.normal[:, None, : self._errors.normals] if self.normals else None
+        normal = draws.normal[:, None, : self._errors.normals]
         calibration, reading = self._errors.apply(
             calibration, value[:, None], normal, xp.zeros((n, 1))
         )
@@ -160,12 +162,14 @@ class Pipeline:
             trace = xp.concatenate([history, trace], axis=1)
             history = trace[:, -self._history :]
         phase = None
-        back = self._rest
+        back: Array | float = self._rest
         taken = None
         due = None
         if not self._steady:
             phase, back, taken, due = self._schedule(state, tick, draws.uniform)
-        normal = draws.normal.reshape(len(trace), self.samples, -1) if self.normals else None
+        normal = draws.normal
+        if self.normals:
+            normal = normal.reshape(len(trace), self.samples, -1)
         calibration, value = self._errors.apply(
             state.calibration, self._sample(trace, back), normal, taken
         )
@@ -176,24 +180,21 @@ class Pipeline:
             None if due is None else due[:, None],
         )
         if state.queue is not None:
-            queue = Queue(
-                *(
-                    old if old is None else push(xp, old, new)
-                    for old, new in zip(state.queue, queue, strict=True)
-                )
-            )
+            queue = tree_map(functools.partial(push, xp), state.queue, queue)
         packets = self._deliver(state, tick, queue)
         latest = None if self._steady else (packets.latest, packets.latest_age)
         return PipelineState(
             filtered, history, calibration, state.lag, phase, state.queue and queue, latest
         ), packets
 
-    def _rest_units(self, lag: Array | None) -> Array:
+    def _rest_units(self, lag: Array | None) -> Array | int:
         if lag is None:
             return math.ceil(self._rest * self._unit - 1e-4)
         return self.xp.ceil(lag % self.clock.substeps * self._unit).astype(np.int32)
 
-    def _schedule(self, state: PipelineState, tick: Array, uniform: Array) -> tuple[Array, ...]:
+    def _schedule(
+        self, state: PipelineState, tick: Array, uniform: Array
+    ) -> tuple[Array | None, Array | float, Array, Array]:
         """This tick's samples: their ages in substeps, which exist, and when each is due."""
         xp = self.xp
         sensor = self.sensor
@@ -201,7 +202,7 @@ class Pipeline:
         phase = state.phase
         rest = self._rest if state.lag is None else state.lag % substeps
         jitter = self._jitter * uniform[:, : self.samples] if sensor.jitter else 0.0
-        due: Array = 0
+        due: Array | float = 0
         if phase is None:
             back = rest + jitter
             taken = True
@@ -217,7 +218,7 @@ class Pipeline:
         sent = taken & (uniform[:, -self.samples :] >= sensor.dropout) if sensor.dropout else taken
         return phase, back, taken, xp.where(sent, due, -1).astype(np.int32)
 
-    def _sample(self, trace: Array, back: Array) -> Array:
+    def _sample(self, trace: Array, back: Array | float) -> Array:
         """(n, samples, size) values from `back` substeps before the end of `trace`."""
         position = trace.shape[1] - 1 - back
         if not isinstance(back, float):

@@ -9,9 +9,11 @@ import math
 import secrets
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from holdstep import checks
 from holdstep.physics.arrays import Array, pick
@@ -74,7 +76,7 @@ def next_episode(keys: Array) -> Array:
 
 
 def _uniform_pairs(
-    xp: Any, keys: Array, stream: int, samples: Array, positions: np.ndarray
+    xp: ModuleType, keys: Array, stream: int, samples: Array, positions: np.ndarray
 ) -> tuple[Array, Array]:
     """Two (positions, n, samples) float32 arrays, uniform on (0, 1); `samples` is (n, samples)."""
     counters = (positions + (stream << _STREAM_SHIFT)).astype(np.uint32)[:, None, None]
@@ -86,7 +88,7 @@ def _uniform_pairs(
     return first.reshape(-1, n, count), second.reshape(-1, n, count)
 
 
-def _box_muller(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
+def _box_muller(xp: ModuleType, first: Array, second: Array) -> tuple[Array, Array]:
     radius = xp.sqrt(-2 * xp.log(first))
     angle = (2 * math.pi) * second
     return radius * xp.cos(angle), radius * xp.sin(angle)
@@ -95,6 +97,9 @@ def _box_muller(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
 class Draws(NamedTuple):
     normal: Array  # (n, normals)
     uniform: Array  # (n, uniforms), on (0, 1)
+
+
+_NO_DRAWS = Draws(np.zeros((0, 0)), np.zeros((0, 0)))
 
 
 class Block(NamedTuple):
@@ -111,7 +116,7 @@ class Stream:
     That changes no value.
     """
 
-    def __init__(self, xp: Any, stream: int, normals: int, uniforms: int = 0) -> None:
+    def __init__(self, xp: ModuleType, stream: int, normals: int, uniforms: int = 0) -> None:
         self.xp = xp
         self.stream = int(stream)
         self.normals = normals
@@ -123,7 +128,7 @@ class Stream:
     def __call__(self, keys: Array, sample: Array) -> Draws:
         """The draws of sample `sample[i]` of env i."""
         if not len(self._positions):
-            return Draws(None, None)
+            return _NO_DRAWS
         return self._split(self._draw(keys, sample, 1)[:, 0])
 
     def init(self, keys: Array) -> tuple[Block | None, Draws]:
@@ -168,7 +173,7 @@ class Rng:
 
     def __init__(
         self,
-        xp: Any,
+        xp: ModuleType,
         keys: Array,
         stream: int,
         tick: Array | None = None,
@@ -203,7 +208,7 @@ class Rng:
         return self.xp.asarray(draws[..., 0].T.copy(), float).reshape(self.n, *shape)
 
     def uniform(
-        self, low: Array = 0.0, high: Array = 1.0, size: int | tuple[int, ...] = ()
+        self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: int | tuple[int, ...] = ()
     ) -> Array:
         """Uniform between `low` and `high`, which broadcast against (n, *size)."""
         low = self.xp.asarray(low)
@@ -211,13 +216,13 @@ class Rng:
         return low + (high - low) * self._shaped(self._take(_count(size))[0], size)
 
     def normal(
-        self, mean: Array = 0.0, std: Array = 1.0, size: int | tuple[int, ...] = ()
+        self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0, size: int | tuple[int, ...] = ()
     ) -> Array:
         """Normal, with a `mean` and a `std` that broadcast against (n, *size)."""
         draws = _box_muller(self.xp, *self._take(_count(size)))[0]
         return self.xp.asarray(mean) + self.xp.asarray(std) * self._shaped(draws, size)
 
-    def constant(self, values: Array) -> Array:
+    def constant(self, values: ArrayLike) -> Array:
         """`values` for every env, as (n, ...)."""
         return self.xp.asarray(values, float)[None].repeat(self.n, axis=0)
 

@@ -62,20 +62,20 @@ class Sensing:
         self.reads_sensordata = not all(channel.reads_state for channel in channels)
 
     def _inputs(
-        self, draws: Draws, state: Array, sensordata: Array
+        self, draws: Draws, state: Array, sensordata: Array | None
     ) -> Iterator[tuple[str, Pipeline, Array, Draws]]:
         normal, uniform = draws
         for name, reads_state, columns, pipeline, normals, uniforms in self._parts:
-            source = (state if reads_state else sensordata)[..., columns]
+            source = (state if reads_state or sensordata is None else sensordata)[..., columns]
             yield (
                 name,
                 pipeline,
                 source,
-                draws if normal is None else Draws(normal[:, normals], uniform[:, uniforms]),
+                draws if not len(normal) else Draws(normal[:, normals], uniform[:, uniforms]),
             )
 
     def init(
-        self, keys: Array, state: Array, sensordata: Array = None
+        self, keys: Array, state: Array, sensordata: Array | None = None
     ) -> tuple[SensingState, Readings]:
         """Start at the reset `state` (n, nq + nv + na) and its `sensordata`."""
         rng = Rng(self.xp, keys, self._stream)
@@ -94,7 +94,7 @@ class Sensing:
         keys: Array,
         tick: Array,
         states: Array,
-        sensordata: Array = None,
+        sensordata: Array | None = None,
     ) -> tuple[SensingState, Readings]:
         """End tick `tick`, given traces of (n, substeps, ...), or of (n, 1, ...) if not needed."""
         pipelines = []

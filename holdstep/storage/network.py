@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from holdstep.signals.action_scale import ActionScale
 OBSERVATION_CLIP = 10.0  # standard deviations
 
 
-def perceptron(xp: Any, layers: Any, inputs: Array, activation: str = "tanh") -> Array:
+def perceptron(xp: ModuleType, layers: Any, inputs: Array, activation: str = "tanh") -> Array:
     """`layers` is a sequence of (weights (in, out), bias (out,))."""
     for weights, bias in layers[:-1]:
         inputs = inputs @ weights + bias

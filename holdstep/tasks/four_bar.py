@@ -1,7 +1,7 @@
 """FourBar: turn a closed linkage at a steady speed, with an encoder on the crank alone."""
 
 import math
-from typing import Any
+from types import ModuleType
 
 from holdstep.physics.arrays import Array
 from holdstep.signals import parts
@@ -16,7 +16,7 @@ COUPLER = math.hypot(0.3, 0.15)
 ROCKER = 0.25
 
 
-def closed_pose(xp: Any, crank: Array) -> Array:
+def closed_pose(xp: ModuleType, crank: Array) -> Array:
     """The `qpos` (n, 3) that closes the loop at the crank angles (n,)."""
     across, up = GROUND + CRANK * xp.sin(crank), -CRANK * xp.cos(crank)  # from crank pin to pivot
     diagonal = xp.hypot(across, up)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 
 import gymnasium
@@ -124,6 +125,6 @@ def within(values: Array, bounds: tuple[float, float]) -> Array:
     return (bounds[0] < values) & (values < bounds[1])
 
 
-def clipped(xp: Any, values: Array, low: float, high: float) -> Array:
+def clipped(xp: ModuleType, values: Array, low: float, high: float) -> Array:
     """`xp.clip`, at a third of its cost on small NumPy arrays."""
     return xp.minimum(xp.maximum(values, low), high)

@@ -5,6 +5,7 @@ update on a device and runs in NumPy on `cpu`. Actions are learnt in [-1, 1].
 """
 
 import itertools
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +26,7 @@ _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-5
 
 
 class Moments(NamedTuple):
-    count: Array
+    count: Array  # type: ignore[assignment]  # a checkpoint's name for it
     mean: Array
     variance: Array
 
@@ -109,12 +110,12 @@ class Ppo:
         )
         weights = jax.tree.map(np.float32, weights)
         moments = (
-            Moments(np.float32(0), np.zeros(size, np.float32), np.ones(size, np.float32))
+            Moments(np.zeros((), np.float32), np.zeros(size, np.float32), np.ones(size, np.float32))
             for size in (inputs, 1)
         )
         return Learner(weights, _ADAM.init(weights), *moments)
 
-    def normalised(self, xp: Any, learner: Learner, inputs: Array) -> Array:
+    def normalised(self, xp: ModuleType, learner: Learner, inputs: Array) -> Array:
         scaled = (inputs - learner.inputs.mean) / learner.inputs.std
         return xp.minimum(xp.maximum(scaled, -OBSERVATION_CLIP), OBSERVATION_CLIP)
 
@@ -171,7 +172,7 @@ class Ppo:
         )[1].T
         target = (advantage + value).reshape(-1, 1)
         values = learner.values.merged(target)
-        spread = Moments(0.0, 0.0, 0.0).merged(advantage.reshape(-1))
+        spread = Moments(*jnp.zeros(3, advantage.dtype)).merged(advantage.reshape(-1))
         inputs, action = (x.reshape(len(target), -1) for x in (inputs, batch.action))
         rows = (
             inputs,

@@ -116,7 +116,7 @@ class Foreign:
             else np.zeros((n, self._entries.layout.size))
         )
 
-    def reset(self, signal: Signal, seed: Seed, mask: Array = None) -> None:
+    def reset(self, signal: Signal, seed: Seed, mask: Array | None = None) -> None:
         keys = episode_keys(seed, len(signal.value), self.keys)
         if mask is None:
             self.keys = keys
@@ -125,7 +125,7 @@ class Foreign:
         else:
             self.restart(signal, mask, keys)
 
-    def restart(self, signal: Signal, mask: Array, keys: Array = None) -> None:
+    def restart(self, signal: Signal, mask: Array, keys: Array | None = None) -> None:
         if mask.any():
             self.keys = np.where(
                 mask[:, None], next_episode(self.keys) if keys is None else keys, self.keys

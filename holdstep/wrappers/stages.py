@@ -1,5 +1,6 @@
 """The sensor, estimator and command stages of the tick, run on a foreign env's flat arrays."""
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ class _Stepwise(Manifold):
         super().__init__(len(held))
         self._held = held
 
-    def interpolate(self, xp: Any, start: Array, end: Array, fraction: Array) -> Array:
+    def interpolate(self, xp: ModuleType, start: Array, end: Array, fraction: Array) -> Array:
         return start + np.where(self._held, np.floor(fraction + 1e-9), fraction) * (end - start)
 
 
@@ -202,7 +203,8 @@ class Estimating(Stage):
         return state, self._write(signal, self._estimator.first(self._setup, state, packets))
 
     def update(self, state: Any, keys: Array, tick: Array, signal: Signal) -> tuple[Any, Signal]:
-        state, estimate = self._estimator.update(self._setup, state, self._packets(signal), None)
+        no_ctrl = np.zeros((len(keys), 0))
+        state, estimate = self._estimator.update(self._setup, state, self._packets(signal), no_ctrl)
         return state, self._write(signal, estimate)
 
     def _packets(self, signal: Signal) -> Readings:

@@ -1,0 +1,191 @@
+"""A schedule as LLVM's text, on vectors of `lanes` values.
+
+Values pass between functions in slots, each one vector of a scratch array. The functions are
+short, because LLVM's time grows faster than their length.
+"""
+
+import itertools
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from holdstep.compiler.graph import COMPARISONS, INTRINSICS, Node, Value
+from holdstep.compiler.schedule import Repeat, Run, Steps
+
+_LONGEST = 300  # nodes in a function
+_SCALARS = {"f": "float", "i": "i32", "u": "i32", "b": "i1"}
+_SIGNS = {"i": "s", "u": "u", "b": "u"}
+_CONVERSIONS = {"if": "sitofp", "uf": "uitofp", "fi": "fptosi", "fu": "fptoui"}
+
+
+def _home(node: Node) -> Node:
+    """The node whose slot holds this one's value."""
+    while node.op in ("result", "update"):
+        node = node.args[1]
+    return node
+
+
+class Module:
+    """The function @step(ptr slots). `ends` are inputs and outputs, which get the first slots."""
+
+    def __init__(self, steps: Steps, ends: Sequence[Node], lanes: int) -> None:
+        self.lanes = lanes
+        self.types = {kind: f"<{lanes} x {scalar}>" for kind, scalar in _SCALARS.items()}
+        self.slots = {node: k for k, node in enumerate(ends)}
+        self.declarations: set[str] = set()
+        self.operations = 0
+        self._bodies: list[_Function] = []
+        self._labels = itertools.count()
+        main = _Function(self)
+        self._write(main, steps)
+        functions = [
+            main.text("step"),
+            *(body.text(f"f{k}") for k, body in enumerate(self._bodies)),
+        ]
+        self.text = "\n".join([*sorted(self.declarations), *functions])
+
+    def slot(self, node: Node) -> int:
+        return self.slots.setdefault(_home(node), len(self.slots))
+
+    def _write(self, main: "_Function", steps: Steps) -> None:
+        for step in steps:
+            label = f"l{next(self._labels)}"
+            if isinstance(step, Repeat):
+                main.lines.append(f"br label %{label}\n{label}:")
+                self._write(main, step.head)
+                main.branch(step.mask, f"{label}.body", f"{label}.end")
+                self._write(main, step.body)
+                main.lines.append(f"br label %{label}\n{label}.end:")
+            elif step.guard is None:
+                self._call(main, step)
+            else:
+                main.branch(step.guard, label, f"{label}.idle")
+                self._call(main, step)
+                main.lines.append(f"br label %{label}.end\n{label}.idle:")
+                self._call(main, Run(None, [], [(node, 0) for node in step.zeroed], []))
+                main.lines.append(f"br label %{label}.end\n{label}.end:")
+
+    def _call(self, main: "_Function", run: Run) -> None:
+        items: list[Node | tuple[Node, Value]] = [*run.nodes, *run.copies]
+        self.operations += len(run.nodes)
+        for start in range(0, len(items), _LONGEST):
+            body = _Function(self)
+            for item in items[start : start + _LONGEST]:
+                if isinstance(item, Node):
+                    body.compute(item)
+                else:
+                    body.store(item[0], body.read(item[1], item[0].kind))
+            main.lines.append(f"call void @f{len(self._bodies)}(ptr %slots)")
+            self._bodies.append(body)
+
+
+class _Function:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._types = module.types
+        self._names: dict[Node, str] = {}
+        self.lines: list[str | Node] = []  # a node stands for its store, if it needs one
+
+    def _define(self, expression: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def _address(self, node: Node) -> str:
+        slot = self._module.slot(node)
+        return self._define(f"getelementptr {self._types['f']}, ptr %slots, i64 {slot}")
+
+    def _load(self, node: Node) -> str:
+        stored = self._types["i" if node.kind == "b" else node.kind]
+        name = self._define(f"load {stored}, ptr {self._address(node)}")
+        return (
+            self._define(f"icmp slt {stored} {name}, zeroinitializer") if node.kind == "b" else name
+        )
+
+    def store(self, node: Node, name: str) -> None:
+        stored = self._types["i" if node.kind == "b" else node.kind]
+        if node.kind == "b":
+            name = self._define(f"sext {self._types['b']} {name} to {stored}")
+        self.lines.append(f"store {stored} {name}, ptr {self._address(node)}")
+
+    def read(self, value: Value, kind: str) -> str:
+        if isinstance(value, Node):
+            if value not in self._names:
+                self._names[value] = self._load(value)
+            return self._names[value]
+        if kind == "f":
+            return f"splat (float 0x{struct.pack('>d', np.float32(value)).hex()})"
+        return f"splat ({_SCALARS[kind]} {int(value)})"
+
+    def _intrinsic(self, name: str, result: str, kind: str, operands: Sequence[str]) -> str:
+        given = self._types[kind]
+        name = f"@llvm.{name}.v{self._module.lanes}{'f32' if kind == 'f' else _SCALARS[kind]}"
+        self._module.declarations.add(
+            f"declare {result} {name}({', '.join([given] * len(operands))})"
+        )
+        return f"call {result} {name}({', '.join(f'{given} {x}' for x in operands)})"
+
+    def branch(self, mask: Value, some: str, none: str) -> None:
+        """Go on at the label `some`, unless `mask` is false in all lanes."""
+        lanes = self._load(mask) if type(mask) is Node else self.read(mask, "b")
+        holds = self._define(self._intrinsic("vector.reduce.or", "i1", "b", [lanes]))
+        self.lines.append(f"br i1 {holds}, label %{some}, label %{none}\n{some}:")
+
+    def compute(self, node: Node) -> None:
+        if node.op in ("total", "update"):
+            self._names[node] = self.read(node.args[0], node.kind)
+            self.store(node, self._names[node])
+        else:
+            self._names[node] = self._define(self._expression(node))
+            self.lines.append(node)
+
+    def _expression(self, node: Node) -> str:
+        op = node.op
+        result = self._types[node.kind]
+        if op == "select":
+            condition = self.read(node.args[0], "b")
+            x, y = (self.read(arg, node.kind) for arg in node.args[1:])
+            return f"select {self._types['b']} {condition}, {result} {x}, {result} {y}"
+        kind = next(arg.kind for arg in node.args if type(arg) is Node)
+        given = self._types[kind]
+        operands = [self.read(arg, kind) for arg in node.args]
+        x = operands[0]
+        y = operands[-1]
+        if op in INTRINSICS:
+            return self._intrinsic(op, result, kind, operands)
+        if op in COMPARISONS:
+            return self._comparison(op, kind, x, y)
+        if op in ("max", "min"):  # a NaN in x passes on, and a constant is always y
+            other = self._define(self._comparison("lt", kind, *((x, y) if op == "max" else (y, x))))
+            return f"select {self._types['b']} {other}, {result} {y}, {result} {x}"
+        if op == "convert":
+            if kind == "f":
+                name = f"{_CONVERSIONS[kind + node.kind]}.sat.v{self._module.lanes}i32"
+                return self._intrinsic(name, result, kind, operands)
+            return f"{_CONVERSIONS.get(kind + node.kind, 'bitcast')} {given} {x} to {result}"
+        if op == "not":
+            return f"xor {given} {x}, splat (i1 1)"
+        if op == "neg":
+            return f"fneg {given} {x}" if kind == "f" else f"sub {given} zeroinitializer, {x}"
+        if kind == "f":
+            return f"f{op} contract {given} {x}, {y}"
+        return f"{_SIGNS[kind] * (op in ('div', 'rem'))}{op} {given} {x}, {y}"
+
+    def _comparison(self, op: str, kind: str, x: str, y: str) -> str:
+        if kind == "f":
+            return f"fcmp {'u' if op == 'ne' else 'o'}{op} {self._types[kind]} {x}, {y}"
+        return f"icmp {_SIGNS[kind] * (op in ('lt', 'le'))}{op} {self._types[kind]} {x}, {y}"
+
+    def text(self, name: str) -> str:
+        """Once all functions are written, and so it is known which values others read."""
+        lines = []
+        for line in self.lines[:]:
+            if isinstance(line, str):
+                lines.append(line)
+            elif line in self._module.slots:
+                end = len(self.lines)
+                self.store(line, self._names[line])
+                lines += map(str, self.lines[end:])
+        head = f"define internal void @{name}(ptr noalias %slots) noinline nounwind"
+        return "\n".join([head + " {", *lines, "ret void", "}"])

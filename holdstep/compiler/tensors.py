@@ -1,0 +1,39 @@
+"""Arrays of a graph's values, as NumPy arrays of objects."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from holdstep.compiler.graph import DTYPES, Node, Unsupported, Value
+
+Tensor: TypeAlias = np.ndarray
+
+
+def kind_of(variable: Any) -> str:
+    """Of a jaxpr's variable, or of an array."""
+    dtype = getattr(variable, "aval", variable).dtype
+    if dtype not in DTYPES.values():
+        raise Unsupported(f"the compiler lacks the type {dtype}")
+    return dtype.kind
+
+
+def tensor(value: Any) -> Tensor:
+    if type(value) is Node:
+        return filled([value], ())
+    return np.asarray(value).astype(object, copy=False)
+
+
+def filled(values: Sequence[Value], shape: Sequence[int]) -> Tensor:
+    return np.fromiter(values, object, len(values)).reshape(shape)
+
+
+def each(function: Callable[..., Value], *leading: str) -> Callable[..., Tensor]:
+    """`function(*leading, *values)` over tensors, which broadcast."""
+
+    def apply(*tensors: Any) -> Tensor:
+        spread = np.frompyfunc(functools.partial(function, *leading), len(tensors), 1)
+        return tensor(spread(*map(tensor, tensors)))
+
+    return apply

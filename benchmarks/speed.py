@@ -1,4 +1,4 @@
-"""Env steps per second on `cpu`, beside Gymnasium, EnvPool and bare `mujoco.batch`."""
+"""Env steps per second on `cpu` and `simd`, beside Gymnasium, EnvPool and bare `mujoco.batch`."""
 
 import itertools
 import subprocess
@@ -78,6 +78,39 @@ def peers(args: Namespace) -> None:
         "implicitfast to EnvPool": ("holdstep, implicitfast", "EnvPool"),
     }
     compare(args, build, ratios)
+
+
+def simd(args: Namespace) -> None:
+    """256 envs on simd, with delay, noise and finite differences on"""
+
+    def build(task: str) -> dict[str, Stepper]:
+        return {
+            "simd": ours(task, 256, backend="simd", **SENSING),
+            "simd for SB3": steppers.sb3(task, 256, backend="simd", **SENSING),
+            "cpu": ours(task, 256, **SENSING),
+            "EnvPool": steppers.envpool(task, 256),
+        }
+
+    ratios = {f"to {peer}": ("simd", peer) for peer in ("cpu", "EnvPool")}
+    compare(args, build, ratios | {"for SB3, to EnvPool": ("simd for SB3", "EnvPool")})
+
+
+def simd_sizes(args: Namespace) -> None:
+    """simd by batch size, and its ratio to cpu; Go1 has leg_odometry, and the rest has sensing"""
+    cases = dict.fromkeys(("CartPole", "Swimmer", "Quadrotor", "FourBar", "Pusher"), SENSING)
+    cases["Go1Joystick"] = {"sensors": "realistic", "estimator": "leg_odometry"}
+    cases["Hopper, ekf"] = SENSING | {"estimator": "ekf"}
+
+    def cell(name: str, n: int) -> str:
+        task = name.partition(",")[0]
+        pair = {
+            backend: ours(task, n, backend=backend, **cases[name]) for backend in ("simd", "cpu")
+        }
+        rate = race(pair, args.seconds / 3, 3)
+        return f"{thousands(rate['simd'])}: {rate['simd'] / rate['cpu']:.1f}"
+
+    rows = ([name, *(cell(name, n) for n in (1, 16, 256, 4096))] for name in cases)
+    table(["task", "1", "16", "256", "4,096"], rows)
 
 
 def single(args: Namespace) -> None:
@@ -290,7 +323,7 @@ def startup(args: Namespace) -> None:
 if __name__ == "__main__":
     run_sections(
         __doc__,
-        [peers, single, sizes, features, foreign, scale, runtime, startup],
+        [peers, simd, simd_sizes, single, sizes, features, foreign, scale, runtime, startup],
         tasks=FIVE,
         seconds=3.0,
     )

@@ -209,7 +209,7 @@ def test_ppo_jax_learns_on_mjx_sharded_over_two_devices(tmp_path, all_cores):
         ppo_jax._on_device = watched
         training.train("CartPole", {str(tmp_path / "run")!r}, "ppo-jax", until=300, backend="mjx", settings={{"privileged_critic": True, "minibatch": 1024, "learning_rate": 3e-3, "epochs": 5}}, sensor_noise=0.001)
         learner, envs, _ = seen[-1]
-        assert [shard.data.shape for shard in envs.returns.addressable_shards] == [(16,), (16,)]
+        assert [shard.data.shape for shard in envs.returns.addressable_shards] == [(16, 1), (16, 1)]
         first, second = (shard.data for shard in learner.weights.log_std.addressable_shards)
         assert first.tolist() == second.tolist()
         """,

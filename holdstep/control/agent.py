@@ -43,6 +43,7 @@ class Agent(ABC):
         if not self.model.nu:
             raise ValueError(f"{type(self).__name__} needs a model with an actuator.")
         self.dynamics = Dynamics(self.model, self.clock.substeps, keyframe=self.task.keyframe)
+        self._backend = "cpu" if blueprint.is_on_device else blueprint.backend  # for planning
         self.setup = blueprint.setup(self.dynamics)
         self._lag = round(float(np.mean(self.clock.steps(self.setup.action_delay))))
         self._bounds = self.task.action_bounds()
@@ -129,7 +130,7 @@ class Planner(Agent):
         if not np.isfinite(ends).all():
             raise ValueError(f"{type(self).__name__} needs a ctrlrange on every actuator.")
         self.problem = Problem(
-            Dynamics(model, substeps, keyframe=self.task.keyframe),
+            Dynamics(model, substeps, self._backend, self.task.keyframe),
             self._cost,
             (ends.min(axis=0), ends.max(axis=0)),
         )

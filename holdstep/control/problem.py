@@ -30,8 +30,8 @@ class Problem:
     bounds: tuple[Array, Array] | None = None  # the model's own if None
 
     def __post_init__(self) -> None:
-        if self.dynamics.backend != "cpu":
-            raise ValueError(f"The planners run on backend='cpu', not {self.dynamics.backend!r}.")
+        if self.dynamics.engine.xp is not np:
+            raise ValueError(f"The planners run on 'cpu' or 'simd', not {self.dynamics.backend!r}.")
 
     @property
     def limits(self) -> tuple[Array, Array]:

@@ -108,6 +108,8 @@ class Runtime:
         holds until it is given again. `applied` is the last action, if it was overridden.
         """
         time = checks.number("time", time, -math.inf)
+        if not isinstance(readings, Mapping):
+            raise ValueError(f"readings must be a dict by sensor name: {', '.join(self.sensors)}.")
         size = self._perception.goal_size
         wanted = self._goal if goal is None else checks.finite("goal", goal, (size,))[None]
         if wanted is None:
@@ -207,6 +209,8 @@ class Runtime:
         oldest = sensor.longest_delay + 1 / (sensor.rate_hz or math.inf) + 2 * LONGEST_GAP * self.dt
         newest = self._pasts[name].time if name in self._pasts else math.inf
         what = f"A reading of {name!r}, alone or in a list of (sample time, value) tuples,"
+        if any(len(item) != 2 for item in given):
+            raise ValueError(f"{what} must hold all its numbers in one value, not {given!r:.80}.")
         samples = []
         for at, value in given:
             at = checks.number(f"The sample time of {name!r}", at, -math.inf)

@@ -75,6 +75,12 @@ class EnvBase:
         """Gymnasium's name for `substeps`."""
         return self.substeps
 
+    @frame_skip.setter
+    def frame_skip(self, _: int) -> None:
+        raise AttributeError(
+            "An env's rates are fixed. Give frame_skip or control_hz as you make it."
+        )
+
     @property
     def init_qpos(self) -> np.ndarray:
         """The task's nominal qpos, about which the ports start."""
@@ -241,6 +247,11 @@ class Member(OneEnv):
         self.session = batch.session
         self._batch = batch
         self._rows = i
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """To read. The batch has one model, so an edit that is meant for this env is refused."""
+        return self.session.model_to_read() if self.session.num_envs > 1 else super().model
 
     def __getattr__(self, name: str) -> Any:
         if name in ("observation_space", "action_space"):

@@ -35,12 +35,24 @@ class Edits:
     def _task_now(self) -> Hashable:
         blueprint = self._blueprint
         task = blueprint.task
-        if blueprint.backend == "cpu" or not blueprint.hooks.guarded:
+        if not (blueprint.is_on_device and blueprint.hooks.guarded):
             return fingerprint(vars(task))
         # A compiled program has frozen whatever the hooks read, such as a module's variable.
         curriculum = {name: value[None] for name, value in blueprint.curriculum.items()}
         drawn = blueprint.hooks("reset", Rng(np, seed_keys(0, 1), Purpose.START, None, curriculum))
         return fingerprint([vars(task), vars(type(task)), drawn], depth=5)
+
+
+class ModelCopy:
+    """A copy of a model that knows whether it has been written to."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self.model = copy.copy(model)
+        self._fingerprint = ModelFingerprint(self.model)
+        self._first = self._fingerprint()
+
+    def is_edited(self) -> bool:
+        return self._fingerprint() != self._first
 
 
 class DataMirror:

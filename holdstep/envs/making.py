@@ -40,7 +40,7 @@ class EnvKeywords(TypedDict, total=False):
     history: int
     qderiv: bool
     flat_info: bool
-    backend: Literal["cpu", "mjx", "warp", "auto"]
+    backend: Literal["cpu", "simd", "mjx", "warp", "auto"]
     render_mode: Literal["human", "rgb_array"]
     width: int
     height: int

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
 from holdstep import checks
-from holdstep.envs.edits import DataMirror, Edits
+from holdstep.envs.edits import DataMirror, Edits, ModelCopy
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.config import Config
 from holdstep.loop.footprint import check_fits
@@ -61,6 +61,7 @@ class Session:
         self._curriculum = curriculum  # what has been set since the env was made
         self._edits: Edits | None = None
         self._mirrors: dict[int, DataMirror] = {}
+        self._shown: ModelCopy | None = None
         if blueprint.hooks.guarded:
             self.watch()
 
@@ -165,6 +166,12 @@ class Session:
         """The model or the task is about to be handed out, so look for edits from now on."""
         self._edits = self._edits or Edits(self.blueprint)
 
+    def model_to_read(self) -> mujoco.MjModel:
+        """A copy, for which an edit raises an error at the next step."""
+        self.follow_edits()
+        self._shown = self._shown or ModelCopy(self.blueprint.model)
+        return self._shown.model
+
     def data(self, i: int) -> mujoco.MjData:
         """The `MjData` that follows env i from now on."""
         if i not in self._mirrors:
@@ -175,12 +182,18 @@ class Session:
 
     def follow_edits(self) -> None:
         """Take in what the user has changed in the model, the task or `data`."""
+        if self._shown is not None and self._shown.is_edited():
+            self._shown = None
+            raise ValueError(
+                "The model of one env was edited, and the envs of a native batch share one. Edit "
+                "envs.unwrapped.model for all of them, or use randomize for a model each."
+            )
         if self._edits is not None:
             if self._edits.of_model():
                 self._rebuild()
             elif self._edits.of_task() and "tick" in vars(self):
                 self.tick.reset_cache.clear()
-                if self.blueprint.backend != "cpu":
+                if self.blueprint.is_on_device:
                     self._drop_tick()
         if self._mirrors and self.state is not None:
             edited = {i: mirror.edited() for i, mirror in self._mirrors.items()}
@@ -189,6 +202,7 @@ class Session:
     def _rebuild(self) -> None:
         self.blueprint.follow_edits()
         self._edits = Edits(self.blueprint)
+        self._shown = None
         self._drop_tick()
 
     def _drop_tick(self) -> None:

@@ -90,7 +90,7 @@ class OwnEpisodes(Episodes):
         self.running = len(self._rows)
         self.obs = tree_map(lambda x: x[going], self.obs)
         # A device keeps its batch's size, which it was compiled for; the CPU drops ended episodes.
-        if self.session.blueprint.backend == "cpu":
+        if not self.session.blueprint.is_on_device:
             self.session.state = tree_map(lambda x: x[self._rows], self.session.state)
             self._rows = np.arange(self.running)
 

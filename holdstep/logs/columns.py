@@ -84,11 +84,26 @@ class Header:
         indices = self._indices("ctrl", given, options, model.nu)
         if indices is None:
             return None
+        if given is None:
+            self._refuse_crossed([self.headings[k] for k in indices], owners)
         factors = [
             self._command_factor(self.headings[k], *own)
             for k, own in zip(indices, inputs, strict=True)
         ]
         return Columns(indices, np.array(factors))
+
+    def _refuse_crossed(self, headings: list[Heading], actuators: list[int]) -> None:
+        """A torque's number may count joints, as a position's does, or actuators."""
+        model = self._model
+        stem = headings[0].bare.rstrip("0123456789")
+        on_joints = all(model.actuator_trntype[i] in ON_JOINT for i in actuators)
+        joints = model.actuator_trnid[actuators, 0].tolist()
+        if stem in _TORQUES and on_joints and joints != sorted(joints):
+            raise ValueError(
+                f"{headings[0].text!r} could be of the first joint or of the first actuator, and "
+                f"the actuators drive {', '.join(self._joints[j] for j in joints)}. List the "
+                "columns in that order, as in --columns ctrl=a,b."
+            )
 
     def _command_factor(self, heading: Heading, si: str | None, per_ctrl: float) -> float:
         """A column with a unit, or one that is called a torque, is a physical quantity."""

@@ -22,7 +22,7 @@ from holdstep.physics.backends import choose_backend
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.keyframes import describe_start, find_keyframe
 from holdstep.physics.model import ctrl_delay, set_integrator
-from holdstep.physics.refusals import refusal
+from holdstep.physics.refusals import DEVICES, refusal
 from holdstep.signals.channel import Channel, bind, default_sensors, named_sensors
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor
@@ -140,6 +140,11 @@ class Blueprint:
         model.stat.center = centre
         self.task.bind(model)
         self.randomizer = Randomizer(self.task, self.config.randomize, self.clock)
+
+    @property
+    def is_on_device(self) -> bool:
+        """Whether JAX compiles the whole tick. If not, it runs in NumPy around the physics."""
+        return self.backend in DEVICES
 
     def _backend(self, num_envs: int) -> str:
         backend = self.config.backend

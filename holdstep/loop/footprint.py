@@ -15,7 +15,7 @@ def bytes_per_env(tick: Tick) -> int:
     clock = blueprint.clock
     estimator = blueprint.estimator
     physics = engine.xfrc.stop + clock.substeps * (engine.space.size + model.nsensordata)
-    if blueprint.backend != "cpu":  # a device holds all of MjData for every env
+    if blueprint.is_on_device:  # a device holds all of MjData for every env
         physics += model.nv * (model.nv + 4 * model.ngeom) + 100 * model.nbody
     numbers = (
         physics
@@ -29,13 +29,13 @@ def bytes_per_env(tick: Tick) -> int:
         packets = (sensor.longest_delay + clock.dt) * max(sensor.rate_hz or 0, 1 / clock.dt)
         numbers += int(packets * (channel.space.size + 2))
     numbers += estimator.footprint(tick.setup, physics)
-    return _COPIES * (8 if blueprint.backend == "cpu" else 4) * numbers
+    return _COPIES * (4 if blueprint.is_on_device else 8) * numbers
 
 
 def check_fits(tick: Tick, num_envs: int) -> None:
     limit = psutil.virtual_memory().total
     where = "this machine"
-    if tick.blueprint.backend != "cpu":
+    if tick.blueprint.is_on_device:
         import jax
 
         if stats := jax.local_devices()[0].memory_stats():

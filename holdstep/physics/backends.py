@@ -1,6 +1,7 @@
 """Choosing a backend, and building its engine."""
 
 import mujoco
+import numpy as np
 
 from holdstep.physics.cpu import CpuEngine
 from holdstep.physics.engine import Engine
@@ -9,6 +10,8 @@ from holdstep.physics.model import is_disabled
 from holdstep.physics.refusals import refusal, require
 
 DEVICE_BATCH = 1024  # the least number of envs for which "auto" takes a GPU
+SIMD_BATCH = 16  # and for which it takes simd
+_ROUND = {int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}")) for name in ("PLANE", "SPHERE", "CAPSULE")}
 
 
 def make_engine(model: mujoco.MjModel, backend: str, keyframe: Keyframe = None) -> Engine:
@@ -16,20 +19,37 @@ def make_engine(model: mujoco.MjModel, backend: str, keyframe: Keyframe = None) 
     require(model, backend)
     if backend == "cpu":
         return CpuEngine(model, keyframe)
+    if backend == "simd":
+        from holdstep.physics.simd import SimdEngine
+
+        return SimdEngine(model, keyframe)
     from holdstep.physics import device, warp
 
     return (device.MjxEngine if backend == "mjx" else warp.WarpEngine)(model, keyframe)
 
 
 def choose_backend(model: mujoco.MjModel, num_envs: int, derivatives: bool = False) -> str:
-    """What "auto" stands for: a device for a large batch of a supported model on a GPU."""
-    if num_envs < DEVICE_BATCH:
-        return "cpu"
+    """What "auto" stands for: the fastest backend that suits the model and the batch."""
+    if num_envs >= DEVICE_BATCH and (device := _device_for(model, derivatives)):
+        return device
+    if num_envs >= SIMD_BATCH and _has_round_contacts(model) and refusal(model, "simd") is None:
+        return "simd"
+    return "cpu"
+
+
+def _has_round_contacts(model: mujoco.MjModel) -> bool:
+    """MJX finds other contact points than MuJoCo for other shapes, and at a greater cost."""
+    collides = (model.geom_contype | model.geom_conaffinity) != 0
+    collides[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
+    return is_disabled(model, "CONTACT") or set(model.geom_type[collides]) <= _ROUND
+
+
+def _device_for(model: mujoco.MjModel, derivatives: bool) -> str | None:
     import jax
 
     # Warp takes its derivatives from MJX-JAX.
     if jax.default_backend() == "cpu" or (derivatives and refusal(model, "mjx")):
-        return "cpu"
+        return None
     suits_warp = jax.default_backend() == "gpu" and not is_disabled(model, "CONTACT")
     order = ("warp", "mjx") if suits_warp else ("mjx",)
-    return next((name for name in order if refusal(model, name) is None), "cpu")
+    return next((name for name in order if refusal(model, name) is None), None)

@@ -26,7 +26,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prin
 
 _IMPL = {"mjx": "jax", "warp": "warp"}
 # The fields of a `sim`, and their `mjtState` components: those that a step changes, and the rest.
-_MOVING = {
+MOVING = {
     "time": "TIME",
     "qpos": "QPOS",
     "qvel": "QVEL",
@@ -64,7 +64,7 @@ def _put_model(model: mujoco.MjModel, backend: str) -> Any:
         return jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
 
 
-def _with_fields(data: mjx.Data, fields: Fields) -> mjx.Data:
+def with_fields(data: mjx.Data, fields: Fields) -> mjx.Data:
     """`data` with these flat values, each in its field's own shape and type."""
     old = {name: getattr(data, name) for name, values in fields.items() if values.size}
     return data.replace(
@@ -82,14 +82,14 @@ class MjxEngine(Engine):
         self, model: mujoco.MjModel, keyframe: Keyframe = None, differentiable: bool = False
     ) -> None:
         super().__init__(model, keyframe)
-        self._fields = {name: self.columns(part) for name, part in (_MOVING | _HELD).items()}
+        self.fields = {name: self.columns(part) for name, part in (MOVING | _HELD).items()}
         self._differentiable = differentiable
         self._placed: dict[Any, tuple[Any, Any]] = {}
         self._has_chains = self.backend == "mjx" and closed_chain_rows(model) > 0
-        self._physics = MjxStep(model) if self.backend == "mjx" else mjx
+        self.physics = MjxStep(model) if self.backend == "mjx" else mjx
         # Jitted so that a tick which steps or derives in several places traces each only once.
-        self._step = jax.jit(self._step_one)
-        self._forward = jax.jit(self._physics.forward)
+        self._step = jax.jit(self.step_one)
+        self._forward = jax.jit(self.physics.forward)
 
     def _make_data(self, n: int) -> Any:
         return mjx.make_data(self.model, impl="jax")
@@ -110,7 +110,7 @@ class MjxEngine(Engine):
         model, blank = self.placed_for(len(sim))
 
         def one(state: Array, fields: Fields | None, *row: Any) -> Any:
-            data = _with_fields(blank, {name: state[at] for name, at in self._fields.items()})
+            data = with_fields(blank, {name: state[at] for name, at in self.fields.items()})
             return function(model.replace(**fields) if fields else model, data, *row)
 
         return jax.vmap(one)(sim, params, *rows)
@@ -124,7 +124,7 @@ class MjxEngine(Engine):
     def _constants(self) -> MassConstants:
         return MassConstants(self.model)
 
-    def _step_one(self, model: Any, data: Any, command: Array) -> Any:
+    def step_one(self, model: Any, data: Any, command: Array) -> Any:
         nu = self.model.nu
         ctrl = command[:nu]
         pos = command[nu : nu + 3 * self.model.nmocap]  # empty, like the next, if it moves none
@@ -137,8 +137,8 @@ class MjxEngine(Engine):
             spin[self.model.jnt_dofadr[self.model.jnt_type == FREE] + 3] = _SLOWEST_SPIN
             spin[self.model.jnt_dofadr[self.model.jnt_type == BALL]] = _SLOWEST_SPIN
             data = data.replace(qvel=data.qvel + jnp.where(abs(data.qvel) < spin, 2 * spin, 0))
-        after = self._physics.step(
-            model, _with_fields(data, {"ctrl": ctrl, "mocap_pos": pos, "mocap_quat": quat})
+        after = self.physics.step(
+            model, with_fields(data, {"ctrl": ctrl, "mocap_pos": pos, "mocap_quat": quat})
         )
         # In float64 some integer fields come back wider, which a scan refuses.
         return jax.tree.map(lambda new, old: new.astype(old.dtype), after, data)
@@ -161,10 +161,7 @@ class MjxEngine(Engine):
                 if first is not None:
                     moves = inputs[1] >= first
                     after = after.replace(
-                        **{
-                            f: jnp.where(moves, getattr(after, f), getattr(data, f))
-                            for f in _MOVING
-                        }
+                        **{f: jnp.where(moves, getattr(after, f), getattr(data, f)) for f in MOVING}
                     )
                 state = jnp.concatenate([after.qpos, after.qvel, after.act])
                 return after, (
@@ -174,7 +171,7 @@ class MjxEngine(Engine):
                 )
 
             data, traces = jax.lax.scan(substep, data, (controls, jnp.arange(substeps)))
-            return {name: getattr(data, name).ravel() for name in _MOVING}, *traces
+            return {name: getattr(data, name).ravel() for name in MOVING}, *traces
 
         if ctrl.ndim == 2:
             ctrl = jnp.repeat(ctrl[:, None], substeps, axis=1)
@@ -182,7 +179,7 @@ class MjxEngine(Engine):
         self._raise_on(overflow)
         after = self.flow.assign(
             sim,
-            *[(self._fields[name], values) for name, values in moved.items()],
+            *[(self.fields[name], values) for name, values in moved.items()],
             (self.command_columns(ctrl), ctrl[:, -1]),
         )
         diverged = ~jnp.all(abs(after[:, : self.warmstart.stop]) < LARGEST, axis=1)
@@ -204,23 +201,23 @@ class MjxEngine(Engine):
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
         if not needs:
             return {}
-        shapes = mujoco.MjData(self.model)
 
         def fields(model: Any, data: Any) -> Any:
             data = self._forward(model, data)
-            found = {
-                name: getattr(
-                    data if hasattr(type(data), name) or name in vars(data) else data._impl, name
-                )
-                for name in needs
-            }
-            return {
-                k: v.reshape(getattr(shapes, k).shape) for k, v in found.items()
-            }, self._overflow(data)
+            return self.fields_of(data, needs), self._overflow(data)
 
         derived, overflow = self._each(fields, sim, params)
         self._raise_on(overflow)
         return {name: value.astype(sim.dtype) for name, value in derived.items()}
+
+    def fields_of(self, data: Any, names: tuple[str, ...]) -> Fields:
+        """One env's derived fields, in the shapes that MjData gives them."""
+        shapes = mujoco.MjData(self.model)
+        found = {}
+        for name in names:
+            owner = data if hasattr(type(data), name) or name in vars(data) else data._impl
+            found[name] = getattr(owner, name).reshape(getattr(shapes, name).shape)
+        return found
 
     def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:
         def derivative(model: Any, data: Any) -> Array:

@@ -1,23 +1,55 @@
-"""MJX-JAX's step, with two terms of MuJoCo's that it leaves out.
+"""MJX-JAX's step, with three things of MuJoCo's that it leaves out.
 
 MuJoCo subtracts the centripetal and Coriolis acceleration (dJ/dt) v from the reference acceleration
 of `connect` and `weld`. Without it, a turning four-bar is 0.01 rad/s off after one tick. Its
 implicitfast integrator takes the gyroscopic force of a standalone free body implicitly. Without
-that, a tumbling box gains energy.
+that, a tumbling box gains energy. And MuJoCo turns a friction pyramid with a capsule however steep
+that is. Without that, a sliding foot of Ant feels another force.
 """
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import mujoco
 from mujoco import mjx
+from mujoco.mjx._src import collision_driver, collision_primitive
 
 from holdstep.physics.arrays import Array
 from holdstep.physics.manifold import Manifold
 from holdstep.physics.model import closed_chain_rows, integrator_name, standalone_free_dofs
 
+_PLANE_CAPSULE = mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_CAPSULE
+PATCHING = threading.RLock()  # held while a part of MJX is replaced
+
+
+def _plane_capsule(model: mjx.Model, data: mjx.Data, key: Any, geoms: Array) -> tuple[Array, ...]:
+    distance, position, frame = collision_primitive.plane_capsule(model, data, key, geoms)
+    normal = frame[:, 0]
+    axis = data.geom_xmat[geoms[:, 1], :, 2].repeat(2, axis=0)
+    along = axis - normal * (normal * axis).sum(axis=1, keepdims=True)
+    square = (along**2).sum(axis=1, keepdims=True)
+    leans = square > 1e-10
+    along = jnp.where(leans, along / jnp.sqrt(jnp.where(leans, square, 1)), frame[:, 1])
+    return distance, position, jnp.stack([normal, along, jnp.cross(normal, along)], axis=1)
+
+
+_plane_capsule.ncon = 2  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _with_mujocos_contacts() -> Iterator[None]:
+    colliders = collision_driver._COLLISION_FUNC
+    with PATCHING, mock.patch.dict(colliders, {_PLANE_CAPSULE: _plane_capsule}):
+        yield
+
 
 class MjxStep:
-    """`forward` and `step` in place of MJX's. They are MJX's own where neither term applies."""
+    """`forward` and `step` in place of MJX's."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._rows = closed_chain_rows(model)
@@ -25,6 +57,7 @@ class MjxStep:
         self._integrator = integrator_name(model)
         self._free = standalone_free_dofs(model)
 
+    @_with_mujocos_contacts()
     def step(self, model: mjx.Model, data: mjx.Data) -> mjx.Data:
         if self._integrator == "rk4":
             return mjx.step(model, data)
@@ -49,10 +82,11 @@ class MjxStep:
         blocks = inertia[dofs[:, :, None], dofs[:, None, :]]
         impulse = blocks @ (after.qvel - data.qvel)[dofs, None]
         slopes = jax.jacfwd(bias)(jnp.zeros(6, data.qvel.dtype))
-        change = jnp.linalg.solve(blocks + timestep * slopes, impulse)[..., 0]
+        change = _solved(blocks + timestep * slopes, impulse)
         qvel = after.qvel.at[dofs].set(data.qvel[dofs] + change)
         return after.replace(qvel=qvel, qpos=self._positions.plus(jnp, data.qpos, timestep * qvel))
 
+    @_with_mujocos_contacts()
     def forward(self, model: mjx.Model, data: mjx.Data) -> mjx.Data:
         if not self._rows:
             return mjx.forward(model, data)
@@ -76,3 +110,12 @@ class MjxStep:
         ):
             after = stage(model, after)
         return after
+
+
+def _solved(matrices: Array, columns: Array) -> Array:
+    """By Gauss-Jordan elimination. The matrices are close to inertias, so they need no pivots."""
+    rows = jnp.concatenate([matrices, columns], axis=2)
+    for k in range(rows.shape[1]):
+        unit = rows[:, k] / rows[:, k, k, None]
+        rows = (rows - rows[:, :, k, None] * unit[:, None]).at[:, k].set(unit)
+    return rows[..., -1]

@@ -9,7 +9,8 @@ from holdstep import checks
 from holdstep.physics.cpu_qderiv import across_branches
 from holdstep.physics.model import closed_chain_rows, integrator_name
 
-BACKENDS = ("cpu", "mjx", "warp")
+BACKENDS = ("cpu", "simd", "mjx", "warp")
+DEVICES = ("mjx", "warp")  # those whose arrays are JAX's
 
 
 def require(model: mujoco.MjModel, backend: str) -> None:
@@ -26,11 +27,15 @@ def refusal(model: mujoco.MjModel, backend: str) -> str | None:
         return None
     if backend == "warp" and importlib.util.find_spec("warp") is None:
         return "warp-lang is not installed (install holdstep with its 'warp' extra)"
-    features = _never_on_device(model) | (_wrong_in_jax if backend == "mjx" else _not_in_warp)(
+    features = _never_on_device(model) | (_not_in_warp if backend == "warp" else _wrong_in_jax)(
         model
     )
     if used := [name for name, present in features.items() if present]:
         return f"it uses {', '.join(used)}"
+    if backend == "simd":
+        from holdstep.physics import simd
+
+        return simd.compiler_refusal(model)
     from holdstep.physics import device
 
     return device.library_refusal(model, backend)

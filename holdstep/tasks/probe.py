@@ -240,6 +240,10 @@ def _check_shapes(task: Task, results: dict[str, Any], goal_size: int) -> None:
     if (pose := results["to_mocap"]) is not None:
         for part, size in zip(pose if isinstance(pose, tuple) else [pose], (3, 4), strict=False):
             _expect("to_mocap", part, model.nmocap, size)
+            if size == 4 and not np.any(part, axis=2).all():
+                raise ValueError(
+                    "The task's to_mocap gives a zero quaternion. No rotation is (1, 0, 0, 0)."
+                )
     obs = results["observe"]
     if isinstance(obs, dict) and obs:
         for what, part in _named("observe", obs).items():

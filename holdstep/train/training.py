@@ -98,7 +98,7 @@ def _start(
 ) -> Run:
     config = EnvSetup(setup.env_id, {"backend": "auto"} | setup.keywords).config()
     settings = settings_for(algo, config.task.__name__, given)
-    if algo == "ppo-jax" and config.backend != "cpu":
+    if algo == "ppo-jax" and config.backend not in ("cpu", "simd"):
         from holdstep.train.ppo_jax import device_settings
 
         settings = settings_for(algo, config.task.__name__, device_settings(settings) | given)

@@ -267,3 +267,15 @@ def test_the_parts_have_their_datasheets_noise():
     assert 1 / math.degrees(parts.gyro(limit=math.radians(125)).resolution) == pytest.approx(
         262.144
     )
+
+
+def test_an_edit_of_one_envs_model_does_not_reach_the_whole_batch():
+    envs = gym.make_vec("holdstep/Hopper-v0", 3)
+    envs.reset(seed=0)
+    mass = envs.model.body_mass.copy()
+    for model in envs.get_attr("model"):
+        model.body_mass[:] *= 2
+    with pytest.raises(ValueError, match="share one"):
+        envs.step(np.zeros((3, 3)))
+    envs.step(np.zeros((3, 3)))
+    np.testing.assert_array_equal(envs.get_attr("model")[0].body_mass, mass)

@@ -188,6 +188,14 @@ def test_a_torque_is_not_taken_for_a_servos_target(tmp_path, capsys):
     assert "the log has none" in capsys.readouterr().err
 
 
+def test_numbered_torques_are_ambiguous_if_the_actuators_are_in_another_order(tmp_path, capsys):
+    xml = """<mujoco><worldbody><body><joint name="a"/><geom size=".1"/>
+    <body><joint name="b"/><geom size=".1"/></body></body></worldbody>
+    <actuator><motor joint="b"/><motor joint="a"/></actuator></mujoco>"""
+    assert replayed(tmp_path, xml, "time,pos1,pos2,tau1,tau2", [TIME, *[0 * TIME] * 4]) is None
+    assert "the actuators drive b, a" in capsys.readouterr().err
+
+
 def test_more_numbered_columns_than_joints_are_ambiguous(tmp_path, capsys):
     assert replayed(tmp_path, ARM, "time,q0,q1", [TIME] * 3, "--estimator", "direct") is None
     assert "--columns qpos=" in capsys.readouterr().err

@@ -1,0 +1,147 @@
+"""The `simd` backend: MJX's step as vector code, with one env in each lane, on all cores."""
+
+import functools
+import importlib.metadata
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from holdstep.compiler.cache import cached, sources
+from holdstep.compiler.graph import Unsupported
+from holdstep.compiler.kernel import Code, Kernel
+from holdstep.physics.arrays import HOST, Array
+from holdstep.physics.cpu import CpuEngine
+from holdstep.physics.engine import LARGEST, Advance, Engine, Fields
+from holdstep.physics.inertia import MassConstants
+from holdstep.physics.keyframes import Keyframe
+from holdstep.physics.model import without_history
+from holdstep.physics.pool import cores
+
+
+@functools.cache
+def _libraries() -> bytes:
+    versions = [importlib.metadata.version(name) for name in ("jax", "mujoco-mjx")]
+    return repr(versions).encode() + sources(Path(__file__).parent)
+
+
+def _kernel(model: mujoco.MjModel, name: str, *arguments: Any) -> Kernel:
+    """Of the function `name` in `simd_step`, which is imported only if the cache lacks it."""
+
+    def build() -> Code:
+        from holdstep.physics import simd_step
+
+        return getattr(simd_step, name)(model, *arguments)
+
+    saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, saved)
+    return cached([saved.tobytes(), repr((name, arguments)).encode(), _libraries()], build)
+
+
+def compiler_refusal(model: mujoco.MjModel) -> str | None:
+    """Why the model's step cannot be compiled. If it can, that is done, for later use."""
+    try:
+        _kernel(without_history(model), "compile_step", model.nu, False, {})
+    except Unsupported as error:
+        return str(error)
+    return None
+
+
+class SimdEngine(Engine):
+    """It takes and gives NumPy arrays, and computes in float32.
+
+    Forces and their derivatives, which need no solver, are those of `cpu`.
+    """
+
+    backend = "simd"
+    flow = HOST
+
+    def __init__(self, model: mujoco.MjModel, keyframe: Keyframe = None) -> None:
+        super().__init__(model, keyframe)
+        self._exact = CpuEngine(model, keyframe)
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._threads = cores()
+
+    @functools.cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(max(1, self._threads - 1))
+
+    def close(self) -> None:
+        self._exact.close()
+        if pool := vars(self).pop("_pool", None):
+            pool.shutdown()
+
+    def _kernel(self, name: str, params: Fields, *options: Any) -> Callable[..., list[Array]]:
+        shapes = {field: values.shape[1:] for field, values in params.items()}
+        key = (name, *options, *shapes.items())
+
+        if key not in self._kernels:
+            self._kernels[key] = _kernel(self.model, name, *options, shapes)
+        return functools.partial(self._kernels[key], pool=self._pool, threads=self._threads)
+
+    def parameters(self, fields: Fields) -> Fields:
+        if "body_mass" not in fields:
+            return fields
+        return fields | self._constants(np, fields["body_mass"], fields["body_inertia"])
+
+    @functools.cached_property
+    def _constants(self) -> MassConstants:
+        return MassConstants(self.model)
+
+    def advance(
+        self,
+        sim: Array,
+        ctrl: Array,
+        substeps: int,
+        params: Fields | None = None,
+        *,
+        skip: Array | None = None,
+        needs: tuple[str, ...] = (),
+        states: bool = False,
+        sensordata: bool = False,
+    ) -> Advance:
+        n = len(sim)
+        size = ctrl.shape[-1]
+        commands = np.broadcast_to(ctrl if ctrl.ndim == 3 else ctrl[:, None], (n, substeps, size))
+        moves = np.ones((n, substeps)) if skip is None else np.arange(substeps) >= skip[:, None]
+        step = self._kernel("compile_step", params or {}, size, sensordata)
+        given = sim, commands, moves, *(params or {}).values()
+        after, trace, readings = step(*given, steps=substeps, unwanted=() if states else (1,))
+        after[:, self.command_columns(ctrl)] = commands[:, -1]
+        diverged = np.zeros(n, bool)
+        if not abs(after).max(initial=0) < LARGEST:
+            diverged |= ~(abs(after[:, : self.warmstart.stop]) < LARGEST).all(axis=1)
+            after[diverged] = sim[diverged]
+            readings[diverged] = 0
+            if states:
+                trace[diverged] = sim[diverged, None, self.state]
+        derived = self.derive(after, (*needs, "sensordata") if sensordata else needs, params)
+        if not sensordata:
+            return Advance(after, diverged, derived, trace if states else None, None)
+        final = derived["sensordata"] if "sensordata" in needs else derived.pop("sensordata")
+        readings = np.concatenate([readings, final[:, None]], axis=1)
+        return Advance(after, diverged, derived, trace if states else None, readings)
+
+    def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
+        if not needs:
+            return {}
+        names = tuple(sorted(set(needs)))
+        fields = self._kernel("compile_derive", params or {}, names)(sim, *(params or {}).values())
+        return {name: field[:, 0] for name, field in zip(names, fields, strict=True)}
+
+    def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:
+        return self._exact.qderiv(sim, params, bias)
+
+    def inverse(self, sim: Array, qacc: Array, discrete: bool) -> Array:
+        return self._exact.inverse(sim, qacc, discrete)
+
+    def force_residual(self, sim: Array) -> Array:
+        return self._exact.force_residual(sim)
+
+    def jacobian(
+        self, function: Callable[[Engine, Any, Array], Array], inputs: Any, width: int
+    ) -> Array:
+        return self._exact.jacobian(function, inputs, width)

@@ -1,0 +1,131 @@
+"""MJX's step and forward pass for one env, compiled to vector code."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from holdstep.compiler.building import build
+from holdstep.compiler.graph import Unsupported
+from holdstep.compiler.kernel import Code
+from holdstep.physics.arrays import Array
+from holdstep.physics.device import MOVING, MjxEngine, library_refusal, with_fields
+from holdstep.physics.engine import INTEGRATION
+from holdstep.physics.mjx_step import PATCHING
+from holdstep.physics.model import disabled
+
+from mujoco.mjx._src import solver  # isort: skip  # after `device`, which silences its import
+
+LEAST_TOLERANCE = 1e-6  # float32 cannot see a smaller improvement, so the solver would idle
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _while_loop(cond: Callable[..., Any], body: Callable[..., Any], first: Any, _: int) -> Any:
+    """MJX's line search is a scan that always runs to its limit, so that it has a derivative."""
+    return jax.lax.while_loop(cond, body, first)
+
+
+def _solve(model: Any, data: Any, original: Callable[..., Any] = solver.solve) -> Any:
+    """MJX's Newton solver, with its steps in another order.
+
+    MJX ends each iteration with the next search direction, so the last Hessian is never used. Here
+    an iteration starts with it. An env whose cost is NaN stops at once, and holds up no other.
+    """
+    options = model.opt
+    if (
+        options.solver != mujoco.mjtSolver.mjSOL_NEWTON
+        or options.iterations == 1
+        or model._impl.ncap
+    ):
+        return original(model, data)
+
+    def starting_at(qacc: Array) -> Any:
+        return solver.Context.create(model, data.replace(qacc=qacc), grad=False)
+
+    def goes_on(context: Any) -> Array:
+        gradient = jnp.linalg.norm(context.Ma - data.qfrc_smooth - context.qfrc_constraint)
+        least = options.tolerance * solver._trace_m(model, data)
+        improves = (context.prev_cost - context.cost >= least) & (gradient >= least)
+        return improves & (context.solver_niter < options.iterations)
+
+    def iterate(context: Any) -> Any:
+        context = solver._update_gradient(model, data, context)
+        context = solver._linesearch(model, data, context.replace(search=-context.Mgrad))
+        context = solver._update_constraint(model, data, context)
+        return context.replace(solver_niter=context.solver_niter + 1)
+
+    first = starting_at(data.qacc_smooth)
+    if not options.disableflags & mujoco.mjtDisableBit.mjDSBL_WARMSTART:
+        warm = starting_at(data.qacc_warmstart)
+        is_better = warm.cost < first.cost
+        first = jax.tree.map(lambda a, b: jnp.where(is_better, a, b), warm, first)
+    last = jax.lax.while_loop(goes_on, iterate, first)
+    return data.tree_replace(
+        {
+            "qacc": last.qacc,
+            "qfrc_constraint": last.qfrc_constraint,
+            "_impl.efc_force": last.efc_force,
+        }
+    )
+
+
+class _OneEnv:
+    """`params` has the shape of each model field that differs between envs."""
+
+    def __init__(self, model: mujoco.MjModel, sensors: bool, params: Shapes) -> None:
+        model = copy.copy(model) if sensors else disabled(model, "SENSOR")
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # the compiler finds the zeros
+        model.opt.tolerance = max(model.opt.tolerance, LEAST_TOLERANCE)
+        if reason := library_refusal(model, "mjx"):
+            raise Unsupported(reason)
+        self.engine = MjxEngine(model)
+        self._params = params
+
+    def placed(self, sim: Array, params: Sequence[Array]) -> tuple[Any, Any]:
+        model, blank = self.engine.placed_for(1)
+        fields = {name: sim[at] for name, at in self.engine.fields.items()}
+        for name in ("qfrc_applied", "xfrc_applied"):  # masked, so that zeros cost nothing
+            fields[name] = fields[name] * fields[name].any()
+        return model.replace(**dict(zip(self._params, params, strict=True))), with_fields(
+            blank, fields
+        )
+
+    def compiled(self, function: Callable[..., Any], *more: Any, **scan: int) -> Code:
+        """`function` takes a `sim`, arrays like `more`, and the params."""
+        size = mujoco.mj_stateSize(self.engine.model, INTEGRATION)
+        params = [np.zeros(shape, np.float32) for shape in self._params.values()]
+        examples = [np.zeros(size, np.float32), *more, *params]
+        with PATCHING, mock.patch.multiple(solver, _while_loop_scan=_while_loop, solve=_solve):
+            return build(function, examples, **scan)
+
+
+def compile_step(model: mujoco.MjModel, commands: int, sensordata: bool, params: Shapes) -> Code:
+    """From (sim, command, moves, *params) to the next sim, its state, and the last sensordata."""
+    env = _OneEnv(model, sensordata, params)
+    engine = env.engine
+
+    def step(sim: Any, command: Array, moves: Array, *params: Array) -> list[Array]:
+        data = engine.step_one(*env.placed(sim, params), command)
+        for name in MOVING:
+            at = engine.fields[name]
+            sim = sim.at[at].set(jnp.where(moves, getattr(data, name).ravel(), sim[at]))
+        return [sim, sim[engine.state], data.sensordata[: None if sensordata else 0]]
+
+    return env.compiled(step, np.zeros(commands, np.float32), False, carried=1, stepped=2)
+
+
+def compile_derive(model: mujoco.MjModel, needs: tuple[str, ...], params: Shapes) -> Code:
+    """From (sim, *params) to the derived fields in `needs`."""
+    env = _OneEnv(model, True, params)
+
+    def derive(sim: Array, *params: Array) -> list[Array]:
+        model, data = env.placed(sim, params)
+        fields = env.engine.fields_of(env.engine.physics.forward(model, data), needs)
+        return [fields[name] for name in needs]
+
+    return env.compiled(derive)

@@ -17,7 +17,7 @@ from benchmarks.steppers import SENSING
 from holdstep import Dynamics
 from holdstep.envs.registration import BUILTIN
 from holdstep.physics.device import mjx
-from holdstep.physics.refusals import refusal
+from holdstep.physics.refusals import DEVICES, refusal
 from tests.force_models import relative_error
 
 STATES = 16
@@ -146,6 +146,7 @@ def speed(args: Namespace) -> None:
         for task in ("CartPole", "HalfCheetah", "Go1Joystick")
         if task in args.tasks
         for backend in args.backends
+        if backend in DEVICES
     ]
     table(
         ["task", "backend", "compile (s)", "holdstep", "bare", "extra cost"],
@@ -158,6 +159,6 @@ if __name__ == "__main__":
         __doc__,
         [parity, speed],
         tasks=[name for name in BUILTIN if name != "Custom"],
-        backends=["mjx", "warp"],
+        backends=["simd", "mjx", "warp"],
         envs=0,
     )

@@ -65,6 +65,26 @@ def ports(args: Namespace) -> None:
     table(["task", "Gymnasium", "holdstep", "implicitfast", "its change"], rows())
 
 
+def on_simd(args: Namespace) -> None:
+    """the public policies' returns on cpu and on simd, over 8 times the episodes"""
+    policies: dict[str, Any] = {task: planar_policy(args.data, task) for task in PLANAR}
+    policies["Go1Joystick"] = args.data / "policies" / "go1.onnx"
+
+    def rows() -> Iterator[list[str]]:
+        for task, policy in policies.items():
+            reports = [
+                holdstep.evaluate(policy, task, 8 * args.episodes, backend=backend)
+                for backend in ("cpu", "simd")
+            ]
+            yield [
+                task,
+                *(with_interval(report.mean, report.interval) for report in reports),
+                f"{reports[1].mean / reports[0].mean - 1:+.1%}",
+            ]
+
+    table(["task", "cpu", "simd", "change"], rows())
+
+
 def planar(args: Namespace) -> None:
     """the share of the exact-state return, with only qpos measured at noise 0.001"""
     cases = [
@@ -257,7 +277,7 @@ def _up(quats: np.ndarray) -> np.ndarray:
 if __name__ == "__main__":
     run_sections(
         __doc__,
-        [ports, planar, cost, go1, arm, broad],
+        [ports, on_simd, planar, cost, go1, arm, broad],
         data=Path("data"),
         episodes=64,
         tasks=list(PLANAR),

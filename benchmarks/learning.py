@@ -1,6 +1,7 @@
 """Training: time to a good policy, the tasks' solutions, and training with the loop in place."""
 
 import csv
+import itertools
 import json
 import os
 import subprocess
@@ -35,7 +36,7 @@ LOOPS = {
 def ours(args: Namespace) -> None:
     """seconds of ppo-jax to the target, with start-up and with no compile cache"""
 
-    def seconds(task: str, seed: int) -> float:
+    def seconds(task: str, backend: str, seed: int) -> float:
         with tempfile.TemporaryDirectory() as folder:
             command = [
                 sys.executable,
@@ -50,10 +51,18 @@ def ours(args: Namespace) -> None:
             ]
             began = time.perf_counter()
             subprocess.run(
-                [*command, "--seed", str(seed), "--until", str(TARGETS[task])],
+                [
+                    *command,
+                    "--seed",
+                    str(seed),
+                    "--until",
+                    str(TARGETS[task]),
+                    "--backend",
+                    backend,
+                ],
                 check=True,
                 capture_output=True,
-                env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+                env=os.environ | {"XDG_CACHE_HOME": folder},
             )
             elapsed = time.perf_counter() - began
             last = list(
@@ -62,11 +71,11 @@ def ours(args: Namespace) -> None:
         return elapsed if float(last["return"]) >= TARGETS[task] else np.inf
 
     def rows() -> Iterator[list[str]]:
-        for task in TARGETS:
-            times = [seconds(task, seed) for seed in SEEDS]
-            yield [task, *(f"{t:.0f}" for t in (*times, np.median(times)))]
+        for task, backend in itertools.product(TARGETS, ("cpu", "simd")):
+            times = [seconds(task, backend, seed) for seed in SEEDS]
+            yield [task, backend, *(f"{t:.0f}" for t in (*times, np.median(times)))]
 
-    table(["task", *(f"seed {seed}" for seed in SEEDS), "median"], rows())
+    table(["task", "backend", *(f"seed {seed}" for seed in SEEDS), "median"], rows())
 
 
 def baseline(args: Namespace) -> None:

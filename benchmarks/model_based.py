@@ -95,19 +95,22 @@ def swing_up(args: Namespace) -> None:
     late = {"sensors": [Sensor("qpos", delay=0.04, noise=0.001)], "estimator": "ekf"}
 
     def rows() -> Iterator[list[str]]:
-        for name in ("ilqr", "mppi"):
+        for name, backend in (("ilqr", "cpu"), ("mppi", "cpu"), ("mppi", "simd")):
             reports = [
-                holdstep.evaluate(name, "CartPoleSwingUp", args.episodes, episode_seconds=5, **k)
+                holdstep.evaluate(
+                    name, "CartPoleSwingUp", args.episodes, episode_seconds=5, backend=backend, **k
+                )
                 for k in ({}, late)
             ]
-            env = gym.make("holdstep/CartPoleSwingUp-v0")
+            env = gym.make("holdstep/CartPoleSwingUp-v0", backend=backend)
             env.reset(seed=0)
             agent = AGENTS[name](env)
+            agent.act(env.unwrapped.estimate)  # any compilation
             began = time.perf_counter()
             for _ in range(250):
                 env.step(agent.act(env.unwrapped.estimate))
             yield [
-                name,
+                f"{name} on {backend}",
                 *(f"{report.success_rate:.0%}" for report in reports),
                 f"{(time.perf_counter() - began) * 4:.1f}",
             ]

@@ -1,6 +1,7 @@
 """Env steps per second on `cpu` and `simd`, beside Gymnasium, EnvPool and bare `mujoco.batch`."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -287,6 +288,33 @@ def runtime(args: Namespace) -> None:
     table(["added delay (ms)", "median (ms)", "99th percentile (ms)"], map(row, (0, 0.2)))
 
 
+def simd_startup(args: Namespace) -> None:
+    """seconds of a new process up to its first step on simd, with an empty cache and then again"""
+
+    def row(task: str) -> Iterator[str]:
+        script = (
+            f"import holdstep; envs = holdstep.make('{task}', 256, backend='simd'); "
+            "envs.reset(); envs.step(envs.action_space.sample())"
+        )
+        yield task
+        with tempfile.TemporaryDirectory() as cache:
+            for _ in range(2):
+                began = time.perf_counter()
+                command = [sys.executable, "-c", script]
+                subprocess.run(
+                    command,
+                    check=True,
+                    capture_output=True,
+                    env=os.environ | {"XDG_CACHE_HOME": cache},
+                )
+                yield f"{time.perf_counter() - began:.1f}"
+
+    table(
+        ["task", "cold", "from the cache"],
+        (list(row(task)) for task in [*args.tasks, "Go1Joystick"]),
+    )
+
+
 def startup(args: Namespace) -> None:
     """seconds of a whole new process, the best of 3"""
     first_step = (
@@ -323,7 +351,19 @@ def startup(args: Namespace) -> None:
 if __name__ == "__main__":
     run_sections(
         __doc__,
-        [peers, simd, simd_sizes, single, sizes, features, foreign, scale, runtime, startup],
+        [
+            peers,
+            simd,
+            simd_sizes,
+            simd_startup,
+            single,
+            sizes,
+            features,
+            foreign,
+            scale,
+            runtime,
+            startup,
+        ],
         tasks=FIVE,
         seconds=3.0,
     )

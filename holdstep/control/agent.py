@@ -99,6 +99,7 @@ class Agent(ABC):
         return action.reshape(*np.shape(estimate.qpos)[:-1], -1)
 
     def to_action(self, ctrl: Array) -> Array:
+        """The task's action that gives `ctrl`."""
         return times(np, self._to_action, ctrl - self._centre)
 
     def _when_it_acts(self, state: Array, commands: Any) -> Array:

@@ -16,6 +16,8 @@ FAILED = 1e12  # the cost of a rollout that diverged
 
 
 class Plan(NamedTuple):
+    """Controls, the states that they lead to, and their cost."""
+
     states: Array  # (n, ticks + 1, nq + nv + na)
     ctrl: Array  # (n, ticks, nu)
     cost: Array  # (n,)
@@ -35,6 +37,7 @@ class Problem:
 
     @property
     def limits(self) -> tuple[Array, Array]:
+        """The lowest and the highest `ctrl`."""
         return self.bounds or ctrl_bounds(self.dynamics.model)
 
     def batch(self, start: Array, ctrl: Array, goal: Array | None) -> tuple[Array, Array, Array]:
@@ -52,6 +55,7 @@ class Problem:
         return start, ctrl, np.zeros((len(start), 0)) if goal is None else np.atleast_2d(goal)
 
     def rollout(self, start: Array, ctrl: Array, goal: Array) -> Plan:
+        """The plan of `ctrl` (n, ticks, nu) from the states `start`."""
         engine = self.dynamics.engine
         substeps = self.dynamics.substeps
         run = engine.advance(
@@ -69,6 +73,7 @@ class Problem:
         )
 
     def priced(self, states: Array, ctrl: Array, goal: Array, diverged: Array) -> Plan:
+        """The plan of these states and controls, with its cost."""
         n, ticks = ctrl.shape[:2]
         before, after, held = (
             x.reshape(n * ticks, -1) for x in (states[:, :-1], states[:, 1:], ctrl)

@@ -67,13 +67,16 @@ class Setup:
 
     @property
     def dt(self) -> float:
+        """Seconds in this tick."""
         return self.elapsed or self.clock.dt
 
     @property
     def model(self) -> mujoco.MjModel:
+        """The nominal model."""
         return self.needs_dynamics("This estimator").model
 
     def needs_dynamics(self, who: str) -> Dynamics:
+        """`dynamics`, or an error that says that `who` cannot run over a foreign env."""
         if self.dynamics is None:
             raise ValueError(
                 f"{who} needs the robot's model, which a foreign env does not provide. Use direct, "

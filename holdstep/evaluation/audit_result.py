@@ -11,6 +11,8 @@ KEEP = 0.9  # the share of the exact-state score that defines a delay margin
 
 
 class Cell(NamedTuple):
+    """One point of the grid: the delay in seconds and the noise that were added."""
+
     estimator: str
     delay: float
     noise: float
@@ -41,6 +43,7 @@ class Audit:
 
     @functools.cached_property
     def rows(self) -> dict[tuple[str, float], list[Cell]]:
+        """The cells by (estimator, noise), in order of delay."""
         return {
             key: list(cells)
             for key, cells in itertools.groupby(self.cells, lambda c: (c.estimator, c.noise))
@@ -48,6 +51,7 @@ class Audit:
 
     @property
     def delays(self) -> list[float]:
+        """The grid's delays, in seconds."""
         return sorted({cell.delay for cell in self.cells})
 
     @functools.cached_property
@@ -79,6 +83,7 @@ class Audit:
         return worst if self.costs[worst] >= 0.01 else None
 
     def margin_text(self, key: tuple[str, float]) -> str:
+        """The delay margin of one (estimator, noise), in words."""
         margin = self.margins[key]
         return (
             "none"
@@ -88,6 +93,7 @@ class Audit:
 
     @property
     def heading(self) -> str:
+        """A sentence on the score with exact state."""
         low, high = self.exact.interval
         episodes = len(self.exact.returns)
         return (
@@ -97,6 +103,7 @@ class Audit:
 
     @property
     def verdict(self) -> str:
+        """A sentence on the effect that costs most."""
         estimator, delay, noise = self.effects_at
         where = f"With {estimator}, and {milliseconds(delay)} and noise {noise:g} added,"
         if self.costliest is None:
@@ -105,6 +112,8 @@ class Audit:
         return f"{where} the costliest single effect is {self.costliest}: it loses {cost:.0%}."
 
     def to_dict(self) -> dict[str, Any]:
+        """What audit.json holds."""
+
         def scored(report: Report) -> dict[str, Any]:
             return {
                 "kept": self.kept(report),

@@ -102,18 +102,12 @@ class CpuEngine(Engine):
         # MuJoCo checks a state only at the next step.
         if np.count_nonzero(batch.warning) or not abs(after).max() < LARGEST:
             diverged = self._recover(batch, sim, ctrl, substeps, skip, traces)
-        after = after.copy()
-        wanted = (*needs, "sensordata") if sensordata else needs
-        derived = self.derive(after, wanted, params) if wanted else {}
-        readings = None
-        if sensordata:
-            # A step records the sensors of the state before it, so the last one is still to add.
-            final = derived["sensordata"] if "sensordata" in needs else derived.pop("sensordata")
-            readings = np.concatenate([traces["sensordata"], final[:, None]], axis=1)
-            if skip is not None:
-                first = np.maximum(np.arange(substeps + 1), skip[:, None])
-                readings = readings[np.arange(n)[:, None], first]
-        return Advance(after, diverged, derived, traces.get(_STATE), readings)
+        run = Advance(after.copy(), diverged, {}, traces.get(_STATE), traces.get("sensordata"))
+        run = self._with_derived(run, needs, params)
+        if run.sensordata is None or skip is None:
+            return run
+        first = np.maximum(np.arange(substeps + 1), skip[:, None])
+        return run._replace(sensordata=run.sensordata[np.arange(n)[:, None], first])
 
     def _run(
         self,

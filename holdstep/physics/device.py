@@ -155,7 +155,7 @@ class MjxEngine(Engine):
         states: bool = False,
         sensordata: bool = False,
     ) -> Advance:
-        def run(model: Any, data: Any, controls: Array, first: Array | None) -> Any:
+        def rollout(model: Any, data: Any, controls: Array, first: Array | None) -> Any:
             def substep(data: Any, inputs: tuple[Array, Array]) -> Any:
                 after = self._step(model, data, inputs[0])
                 if first is not None:
@@ -175,7 +175,7 @@ class MjxEngine(Engine):
 
         if ctrl.ndim == 2:
             ctrl = jnp.repeat(ctrl[:, None], substeps, axis=1)
-        moved, trace, readings, overflow = self._each(run, sim, params, ctrl, skip)
+        moved, trace, readings, overflow = self._each(rollout, sim, params, ctrl, skip)
         self._raise_on(overflow)
         after = self.flow.assign(
             sim,
@@ -185,12 +185,10 @@ class MjxEngine(Engine):
         diverged = ~jnp.all(abs(after[:, : self.warmstart.stop]) < LARGEST, axis=1)
         after = jnp.where(diverged[:, None], sim, after)
         trace = jnp.where(diverged[:, None, None], sim[:, None, self.state], trace)
-        derived = self.derive(after, (*needs, "sensordata") if sensordata else needs, params)
         if sensordata:
-            final = derived["sensordata"] if "sensordata" in needs else derived.pop("sensordata")
             readings = jnp.where(diverged[:, None, None], 0, readings)
-            readings = jnp.concatenate([readings, final[:, None]], axis=1)
-        return Advance(after, diverged, derived, trace if states else None, readings)
+        run = Advance(after, diverged, {}, trace if states else None, readings)
+        return self._with_derived(run, needs, params)
 
     def _overflow(self, data: Any) -> Array | None:
         return None

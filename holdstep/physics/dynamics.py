@@ -18,6 +18,8 @@ from holdstep.physics.refusals import BACKENDS
 
 
 class State(NamedTuple):
+    """Positions, velocities and actuator activations, with any leading batch axes."""
+
     qpos: Array  # (..., nq)
     qvel: Array  # (..., nv)
     act: Array  # (..., na)

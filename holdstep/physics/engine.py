@@ -134,6 +134,15 @@ class Engine(ABC):
         Env i stands still for its first `skip[i]` substeps.
         """
 
+    def _with_derived(self, run: Advance, needs: tuple[str, ...], params: Fields | None) -> Advance:
+        """A step records the sensors of the state before it, so the last ones are still to add."""
+        if run.sensordata is None:
+            return run._replace(derived=self.derive(run.sim, needs, params)) if needs else run
+        derived = self.derive(run.sim, (*needs, "sensordata"), params)
+        final = derived["sensordata"] if "sensordata" in needs else derived.pop("sensordata")
+        readings = self.xp.concatenate([run.sensordata, final[:, None]], axis=1)
+        return run._replace(derived=derived, sensordata=readings)
+
     @abstractmethod
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
         """The derived fields in `needs`, at `sim`."""

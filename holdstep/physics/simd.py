@@ -118,12 +118,10 @@ class SimdEngine(Engine):
             readings[diverged] = 0
             if states:
                 trace[diverged] = sim[diverged, None, self.state]
-        derived = self.derive(after, (*needs, "sensordata") if sensordata else needs, params)
-        if not sensordata:
-            return Advance(after, diverged, derived, trace if states else None, None)
-        final = derived["sensordata"] if "sensordata" in needs else derived.pop("sensordata")
-        readings = np.concatenate([readings, final[:, None]], axis=1)
-        return Advance(after, diverged, derived, trace if states else None, readings)
+        run = Advance(
+            after, diverged, {}, trace if states else None, readings if sensordata else None
+        )
+        return self._with_derived(run, needs, params)
 
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
         if not needs:

@@ -9,6 +9,8 @@ from holdstep.physics.model import ctrl_bounds
 
 
 class Trim(NamedTuple):
+    """A state at rest, and the command that holds it there."""
+
     state: np.ndarray  # (nq + nv + na,), at rest
     ctrl: np.ndarray  # (nu,)
 

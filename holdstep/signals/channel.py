@@ -20,6 +20,8 @@ _JOINT_SENSORS = {"jointpos": "qpos", "ballquat": "qpos", "jointvel": "qvel", "b
 
 @dataclass(frozen=True, eq=False)
 class Channel:
+    """A `Sensor` bound to a model: what it reads there."""
+
     sensor: Sensor
     kind: str  # "qpos", "qvel", or the type of an MJCF sensor, such as "gyro"
     columns: np.ndarray  # in the state (qpos, qvel, act) if `reads_state`, else in `sensordata`

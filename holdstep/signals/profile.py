@@ -50,6 +50,7 @@ class Profile:
 
     @classmethod
     def from_dict(cls, tables: dict[str, Any], path: str | None = None) -> "Profile":
+        """From the tables of a TOML profile, whose `path` goes into error messages."""
         for key in tables:
             checks.choose("entry", key, ["format", "estimator", "commands", "sensors"])
         if tables.get("format", FORMAT) != FORMAT:

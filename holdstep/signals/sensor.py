@@ -27,10 +27,12 @@ class Delayed:
 
     @property
     def mean_delay(self) -> float:
+        """In seconds, with jitter."""
         return (sum(self.delays) + self.jitter) / 2
 
     @property
     def longest_delay(self) -> float:
+        """In seconds, with jitter."""
         return self.delays[1] + self.jitter
 
 

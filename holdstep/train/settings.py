@@ -30,6 +30,8 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class PpoSettings(Settings):
+    """Of `ppo`."""
+
     num_envs: int = 32
     learning_rate: float = 5e-4
     hidden: tuple[int, ...] = (64, 64)
@@ -43,11 +45,15 @@ class PpoSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PpoJaxSettings(PpoSettings):
+    """Of `ppo-jax`."""
+
     privileged_critic: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(Settings):
+    """What `sac` and `td3` share."""
+
     num_envs: int = 16
     learning_rate: float = 1e-3
     hidden: tuple[int, ...] = (128, 128)
@@ -60,11 +66,15 @@ class OffPolicySettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SacSettings(OffPolicySettings):
+    """Of `sac`."""
+
     temperature: float = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Td3Settings(OffPolicySettings):
+    """Of `td3`."""
+
     exploration: float = 0.2
 
 

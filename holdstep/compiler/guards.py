@@ -12,7 +12,7 @@ from typing import Any
 from holdstep.compiler.graph import Graph, Node, Value, is_zero
 
 Conditions = frozenset[Node]
-LEAST_WORK = 120  # the operations under a guard that repay its tests
+LEAST_WORK = 60  # the operations under a guard that repay its tests
 _NONE: Conditions = frozenset()
 _ZERO_WITH_ANY = {"mul", "and"}
 _ZERO_WITH_ALL = {"add", "sub", "sum", "or", "max", "min", "neg", "fabs", "sqrt", "lt", "ne"}

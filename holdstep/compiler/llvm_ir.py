@@ -13,7 +13,7 @@ import numpy as np
 from holdstep.compiler.graph import COMPARISONS, INTRINSICS, Node, Value
 from holdstep.compiler.schedule import Repeat, Run, Steps
 
-_LONGEST = 300  # nodes in a function
+_LONGEST = 600  # nodes in a function
 _SCALARS = {"f": "float", "i": "i32", "u": "i32", "b": "i1"}
 _SIGNS = {"i": "s", "u": "u", "b": "u"}
 _CONVERSIONS = {"if": "sitofp", "uf": "uitofp", "fi": "fptosi", "fu": "fptoui"}

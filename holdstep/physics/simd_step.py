@@ -22,12 +22,19 @@ from holdstep.physics.model import disabled
 from mujoco.mjx._src import solver  # isort: skip  # after `device`, which silences its import
 
 LEAST_TOLERANCE = 1e-6  # float32 cannot see a smaller improvement, so the solver would idle
+_ROUNDING = 2e-7  # relative, of a sum in float32
 Shapes = dict[str, tuple[int, ...]]
 
 
-def _while_loop(cond: Callable[..., Any], body: Callable[..., Any], first: Any, _: int) -> Any:
-    """MJX's line search is a scan that always runs to its limit, so that it has a derivative."""
-    return jax.lax.while_loop(cond, body, first)
+def _line_search(cond: Callable[..., Any], body: Callable[..., Any], first: Any, _: int) -> Any:
+    """MJX's loop is a scan that always runs to its limit, so that it has a derivative.
+
+    This one stops, and it does not look for a gain that is lost in the rounding of the cost.
+    """
+    start = jax.tree.map(lambda lo, hi: jnp.where(first.lo.alpha == 0, lo, hi), first.lo, first.hi)
+    gain = start.deriv_0**2 / (2 * start.deriv_1)
+    matters = gain > _ROUNDING * abs(start.cost)
+    return jax.lax.while_loop(lambda bracket: cond(bracket) & matters, body, first)
 
 
 def _solve(model: Any, data: Any, original: Callable[..., Any] = solver.solve) -> Any:
@@ -100,7 +107,7 @@ class _OneEnv:
         size = mujoco.mj_stateSize(self.engine.model, INTEGRATION)
         params = [np.zeros(shape, np.float32) for shape in self._params.values()]
         examples = [np.zeros(size, np.float32), *more, *params]
-        with PATCHING, mock.patch.multiple(solver, _while_loop_scan=_while_loop, solve=_solve):
+        with PATCHING, mock.patch.multiple(solver, _while_loop_scan=_line_search, solve=_solve):
             return build(function, examples, **scan)
 
 

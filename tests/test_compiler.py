@@ -54,11 +54,12 @@ CASES = {
     "positives": (lambda x: [*call_each("sqrt rsqrt log log1p", x), x**1.7, x**3, x**-2, x**2.0], abs(X) + 0.01),
     "fractions": (lambda x: [*call_each("asin acos tan", x), jnp.rint(jnp.floor(9 * x) / 2)], np.tanh(X)),
     "many turns": (lambda x: call_each("sin cos", x), 1000 * X),
+    "not a number": (lambda x, y: [f(x, jnp.sqrt(y)) for f in (jnp.maximum, jnp.minimum)] + [jnp.log1p(abs(x) * np.inf)], X, Y),
     "clamp": (lambda x, y: lax.clamp(-abs(y), x, 0.5 + abs(y)), X, Y),
     "integers": (lambda a, b: call_each(f"{ORDER} {BITWISE} {SHIFTS}", a, b), INTS, SMALL),
     "unsigned": (lambda a, b: call_each(f"{ORDER} {BITWISE} {SHIFTS}", a, b), BITS, SMALL.view(np.uint32)),
     "one integer": (lambda a: [*call_each("neg abs sign bitwise_not", a), a * -3 + 7, a // 5, a % 5], INTS),
-    "booleans": (lambda a, b: [*call_each(f"{BITWISE} eq ne max min", a, b), ~a, a.all(), a.any()], *FLAGS),
+    "booleans": (lambda a, b: [*call_each(f"{BITWISE} eq ne max min", a, b), ~a, a.all(), a.any(), a @ b], *FLAGS),
     "conversions": (
         lambda x, a, b: [v.astype(kind) for v in (9 * x, a, b, a.astype("u4")) for kind in ("f4", "i4", "u4", bool)],
         X, SMALL, FLAGS[0],
@@ -194,6 +195,18 @@ def test_a_random_program_gives_what_jax_gives(seed, monkeypatch):
     for row in range(ROWS):  # alone, a row's guards skip what its neighbours made it run
         for one, many in zip(alone(X[row, None], Y[row, None]), wide, strict=True):
             np.testing.assert_array_equal(one[0], many[row])
+
+
+def test_an_idle_lane_gets_the_same_whether_or_not_a_neighbour_is_active(monkeypatch):
+    monkeypatch.setattr(guards, "LEAST_WORK", 1)
+
+    def unit(x, active):
+        masked = jnp.where(active, x, 0)
+        return [masked / jnp.sqrt((masked**2).sum())]  # 0 / 0 in an idle lane that is not skipped
+
+    run = Kernel(build(unit, [X[0], True]))
+    alone, beside = (run(X[:2], np.array([False, other]))[0][0] for other in (False, True))
+    np.testing.assert_array_equal(alone, beside)
 
 
 def test_a_kernel_scans_each_row_on_any_number_of_threads(monkeypatch):

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import llvmlite.binding as llvm
@@ -22,14 +22,14 @@ def build(
     examples: Sequence[Any],
     carried: int = 0,
     stepped: int = 0,
-    lanes: int | None = None,
+    lanes: Literal[4, 8, 16] | None = None,
 ) -> Code:
     """Compile `function`, which takes arrays like `examples` and returns a sequence of arrays.
 
     Floats are float32. `Kernel` explains `carried` and `stepped`. What the compiler lacks raises
     `Unsupported`, with its name.
     """
-    lanes = lanes or host_lanes()
+    width = lanes or host_lanes()
     with jax.enable_x64(False):
         closed = jax.make_jaxpr(function)(*examples)
     inputs, outputs = (
@@ -41,14 +41,14 @@ def build(
     collecting = gc.isenabled()
     gc.disable()  # it would walk the growing graph again and again
     try:
-        module = _module(closed, inputs, outputs, lanes)
+        module = _module(closed, inputs, outputs, width)
     finally:
         if collecting:
             gc.enable()
-    text = module.text + driver(inputs, outputs, carried, stepped, lanes)
+    text = module.text + driver(inputs, outputs, carried, stepped, width)
     machine_code = host_machine().emit_object(llvm.parse_assembly(text))
     return Code(
-        machine_code, inputs, outputs, carried, stepped, lanes, len(module.slots), module.operations
+        machine_code, inputs, outputs, carried, stepped, width, len(module.slots), module.operations
     )
 
 

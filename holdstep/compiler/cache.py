@@ -1,7 +1,6 @@
 """Compiled code on disk, for later processes."""
 
 import contextlib
-import functools
 import hashlib
 import json
 import tempfile
@@ -16,18 +15,18 @@ from holdstep.compiler.driver import Port
 from holdstep.compiler.kernel import Code, Kernel, host
 
 
-@functools.cache
 def sources(folder: Path) -> bytes:
     """A digest of a package's code, for keys."""
     return hashlib.sha256(b"".join(f.read_bytes() for f in sorted(folder.glob("*.py")))).digest()
 
 
+_SOURCES = sources(Path(__file__).parent)
 _loaded: dict[str, Kernel] = {}
 
 
 def cached(key: Iterable[bytes], build: Callable[[], Code]) -> Kernel:
     """The kernel of `build()`. `key` must hold all that it depends on, but for the compiler."""
-    own = repr((host(), llvmlite.__version__)).encode(), sources(Path(__file__).parent)
+    own = repr((host(), llvmlite.__version__)).encode(), _SOURCES
     name = hashlib.sha256(
         b"".join(hashlib.sha256(part).digest() for part in (*key, *own))
     ).hexdigest()
@@ -35,7 +34,7 @@ def cached(key: Iterable[bytes], build: Callable[[], Code]) -> Kernel:
         file = platformdirs.user_cache_path("holdstep") / "simd" / f"{name}.zip"
         try:
             code = _read(file)
-        except (OSError, zipfile.BadZipFile):  # a zip checks its contents, so damage is found
+        except Exception:  # a zip finds any damage, and reports it in many ways
             code = build()
             with contextlib.suppress(OSError):  # it only costs time to have no cache
                 _write(file, code)

@@ -110,6 +110,8 @@ def _log1p(graph: Graph, kind: str, x: Value) -> Value:
     result = graph.binary(
         "mul", kind, graph.unary("log", kind, rounded), graph.binary("div", kind, x, added)
     )
+    is_exact = graph.binary("eq", "b", added, x)  # as for an infinite x
+    result = graph.select(kind, is_exact, graph.unary("log", kind, rounded), result)
     return graph.select(kind, graph.binary("eq", "b", added, 0.0), x, result)
 
 

@@ -1,9 +1,11 @@
 """A graph of scalar operations, simplified as it is built.
 
 Constants fold, and equal operations are shared. As in real arithmetic, 0 * x and x - x are zero,
-so a NaN in x can be lost. That is what removes a planar robot's third dimension.
+so a NaN in x can be lost, and so can the sign of a zero. That is what removes a planar robot's
+third dimension.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -206,6 +208,10 @@ class Graph:
 
     def sum(self, kind: str, terms: Iterable[Value]) -> Value:
         """A sum of many terms, in an order that `guards` chooses."""
+        if kind == "b":
+            return functools.reduce(
+                functools.partial(self.binary, "or", kind), terms, constant(0, kind)
+            )
         nodes: list[Value] = []
         rest: Any = 0
         for term in terms:

@@ -83,6 +83,9 @@ class Kernel:
         arrays = []
         for k, (port, argument) in enumerate(zip(code.inputs, arguments, strict=True)):
             each_step = code.carried <= k < code.carried + code.stepped
+            shape = (n, *[steps] * each_step, *port.shape)
+            if argument.shape != shape:
+                raise ValueError(f"Argument {k} has shape {argument.shape}, and must have {shape}.")
             array = np.asarray(argument, float).reshape(n, steps if each_step else 1, port.size)
             arrays.append(array if array.strides[2] == 8 else np.ascontiguousarray(array))
         results = []
@@ -95,7 +98,7 @@ class Kernel:
         )
         counter = ctypes.c_int64(0)
 
-        def work() -> None:
+        def work(_: object = arrays) -> None:  # it holds them, in case the caller is interrupted
             scratch = np.empty(4 * code.lanes * code.slots + _ALIGNMENT, np.uint8)
             slots = -(-scratch.ctypes.data // _ALIGNMENT) * _ALIGNMENT
             self._run(slots, table.ctypes.data, ctypes.addressof(counter), n, steps)
@@ -103,10 +106,8 @@ class Kernel:
         blocks = -(-n // code.lanes)
         threads = min(threads, blocks, blocks * steps * code.operations // _THREAD_WORK)
         helpers = [pool.submit(work) for _ in range(threads - 1)] if pool else []
-        try:
-            work()
-        finally:  # the arrays must outlive every thread that writes to them
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
         return results

@@ -6,7 +6,7 @@ short, because LLVM's time grows faster than their length.
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -69,20 +69,25 @@ class Module:
     def _call(self, main: "_Function", run: Run) -> None:
         items: list[Node | tuple[Node, Value]] = [*run.nodes, *run.copies]
         self.operations += len(run.nodes)
+        zeroed = set(run.zeroed)
         for start in range(0, len(items), _LONGEST):
-            body = _Function(self)
+            body = _Function(self, run.guard, zeroed)
             for item in items[start : start + _LONGEST]:
                 if isinstance(item, Node):
                     body.compute(item)
                 else:
-                    body.store(item[0], body.read(item[1], item[0].kind))
+                    body.copy(*item)
             main.lines.append(f"call void @f{len(self._bodies)}(ptr %slots)")
             self._bodies.append(body)
 
 
 class _Function:
-    def __init__(self, module: Module) -> None:
+    def __init__(
+        self, module: Module, guard: Node | None = None, zeroed: Collection[Node] = ()
+    ) -> None:
         self._module = module
+        self._guard = guard
+        self._zeroed = zeroed
         self._types = module.types
         self._names: dict[Node, str] = {}
         self.lines: list[str | Node] = []  # a node stands for its store, if it needs one
@@ -107,7 +112,9 @@ class _Function:
         stored = self._types["i" if node.kind == "b" else node.kind]
         if node.kind == "b":
             name = self._define(f"sext {self._types['b']} {name} to {stored}")
-        self.lines.append(f"store {stored} {name}, ptr {self._address(node)}")
+        # LLVM would make a masked store of an update, and those are very slow on AMD's processors.
+        store = "store volatile" if node.op == "update" else "store"
+        self.lines.append(f"{store} {stored} {name}, ptr {self._address(node)}")
 
     def read(self, value: Value, kind: str) -> str:
         if isinstance(value, Node):
@@ -132,13 +139,29 @@ class _Function:
         holds = self._define(self._intrinsic("vector.reduce.or", "i1", "b", [lanes]))
         self.lines.append(f"br i1 {holds}, label %{some}, label %{none}\n{some}:")
 
+    def _guarded(self, name: str, kind: str, idle: Value) -> str:
+        """An idle lane gets what skipping gives, so that its neighbours cannot affect it."""
+        if self._guard is None:
+            return name
+        condition = self.read(self._guard, "b")
+        otherwise = self.read(idle, kind)
+        result = self._types[kind]
+        return self._define(
+            f"select {self._types['b']} {condition}, {result} {name}, {result} {otherwise}"
+        )
+
+    def copy(self, node: Node, value: Value) -> None:
+        self.store(node, self._guarded(self.read(value, node.kind), node.kind, 0))
+
     def compute(self, node: Node) -> None:
         if node.op in ("total", "update"):
-            self._names[node] = self.read(node.args[0], node.kind)
-            self.store(node, self._names[node])
+            name = self._guarded(self.read(node.args[0], node.kind), node.kind, node.args[-1])
+            self.store(node, name)
         else:
-            self._names[node] = self._define(self._expression(node))
+            name = self._define(self._expression(node))
+            name = self._guarded(name, node.kind, 0) if node in self._zeroed else name
             self.lines.append(node)
+        self._names[node] = name
 
     def _expression(self, node: Node) -> str:
         op = node.op
@@ -156,8 +179,11 @@ class _Function:
             return self._intrinsic(op, result, kind, operands)
         if op in COMPARISONS:
             return self._comparison(op, kind, x, y)
-        if op in ("max", "min"):  # a NaN in x passes on, and a constant is always y
+        if op in ("max", "min"):
             other = self._define(self._comparison("lt", kind, *((x, y) if op == "max" else (y, x))))
+            if kind == "f" and type(node.args[1]) is Node:  # a NaN in either passes on
+                is_nan = self._define(self._comparison("ne", kind, y, y))
+                other = self._define(f"or {self._types['b']} {other}, {is_nan}")
             return f"select {self._types['b']} {other}, {result} {y}, {result} {x}"
         if op == "convert":
             if kind == "f":

@@ -33,7 +33,9 @@ def choose_backend(model: mujoco.MjModel, num_envs: int, derivatives: bool = Fal
     if num_envs >= DEVICE_BATCH and (device := _device_for(model, derivatives)):
         return device
     if num_envs >= SIMD_BATCH and _has_round_contacts(model) and refusal(model, "simd") is None:
-        return "simd"
+        from holdstep.physics.simd import compiler_refusal
+
+        return "cpu" if compiler_refusal(model, sensors=True) else "simd"
     return "cpu"
 
 

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 from mujoco import mjx
-from mujoco.mjx._src import collision_driver, collision_primitive
+from mujoco.mjx._src import collision_driver, collision_primitive, solver
 
 from holdstep.physics.arrays import Array
 from holdstep.physics.manifold import Manifold
@@ -105,7 +105,7 @@ class MjxStep:
             mjx.sensor_vel,
             mjx.fwd_actuation,
             mjx.fwd_acceleration,
-            mjx.solve,
+            solver.solve,  # not mjx.solve, so that `simd_step` can replace it
             mjx.sensor_acc,
         ):
             after = stage(model, after)

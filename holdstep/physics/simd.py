@@ -21,11 +21,8 @@ from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import without_history
 from holdstep.physics.pool import cores
 
-
-@functools.cache
-def _libraries() -> bytes:
-    versions = [importlib.metadata.version(name) for name in ("jax", "mujoco-mjx")]
-    return repr(versions).encode() + sources(Path(__file__).parent)
+_VERSIONS = repr([importlib.metadata.version(name) for name in ("jax", "mujoco-mjx")]).encode()
+_SOURCES = sources(Path(__file__).parent)
 
 
 def _kernel(model: mujoco.MjModel, name: str, *arguments: Any) -> Kernel:
@@ -38,13 +35,15 @@ def _kernel(model: mujoco.MjModel, name: str, *arguments: Any) -> Kernel:
 
     saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
     mujoco.mj_saveModel(model, None, saved)
-    return cached([saved.tobytes(), repr((name, arguments)).encode(), _libraries()], build)
+    return cached([saved.tobytes(), repr((name, arguments)).encode(), _VERSIONS, _SOURCES], build)
 
 
-def compiler_refusal(model: mujoco.MjModel) -> str | None:
+def compiler_refusal(model: mujoco.MjModel, sensors: bool = False) -> str | None:
     """Why the model's step cannot be compiled. If it can, that is done, for later use."""
     try:
         _kernel(without_history(model), "compile_step", model.nu, False, {})
+        if sensors and model.nsensor:
+            _kernel(without_history(model), "compile_derive", ("sensordata",), {})
     except Unsupported as error:
         return str(error)
     return None

@@ -102,7 +102,7 @@ class _OneEnv:
             blank, fields
         )
 
-    def compiled(self, function: Callable[..., Any], *more: Any, **scan: int) -> Code:
+    def compiled(self, function: Callable[..., Any], *more: Any, **scan: Any) -> Code:
         """`function` takes a `sim`, arrays like `more`, and the params."""
         size = mujoco.mj_stateSize(self.engine.model, INTEGRATION)
         params = [np.zeros(shape, np.float32) for shape in self._params.values()]

@@ -273,11 +273,11 @@ def test_auto_takes_a_device_only_for_a_large_supported_batch_on_a_gpu(monkeypat
         return make(task, n, backend="auto").unwrapped.backend
 
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    assert chosen("CartPole", 4096) == "cpu"
+    assert chosen("CartPole", 4096) == "simd"
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert [chosen("CartPole", 4096), chosen("CartPole", 16), chosen("FlexCarry", 1024)] == [
         "mjx",
-        "cpu",
+        "simd",
         "cpu",
     ]
 

@@ -280,7 +280,10 @@ def test_the_commands_that_describe(mjcf, capsys):
         )
         == 0
     )
-    assert "cpu: yes\nmjx: no, it uses the PGS solver" in capsys.readouterr().out
+    assert (
+        "cpu: yes\nsimd: no, it uses the PGS solver\nmjx: no, it uses the PGS solver"
+        in capsys.readouterr().out
+    )
     assert main(["describe", "Hoper"]) == 1
     assert "holdstep/Hopper-v0" in capsys.readouterr().err
 

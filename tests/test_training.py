@@ -17,7 +17,9 @@ import holdstep
 from holdstep import Sensor
 from holdstep.cli import main
 from holdstep.estimators import LowPass
+from holdstep.signals.random import seed_keys
 from holdstep.storage.runs import Run
+from holdstep.train.settings import settings_for
 from holdstep.train.training import train
 from tests.helpers import MESH, TINY, python, slider_xml
 
@@ -216,6 +218,35 @@ def test_ppo_jax_learns_on_mjx_sharded_over_two_devices(tmp_path, all_cores):
         env=os.environ | {"JAX_PLATFORMS": "cpu"},
     )
     assert holdstep.evaluate(tmp_path / "run", episodes=8).mean > 400
+
+
+def test_each_exchange_between_devices_needs_the_one_before(monkeypatch):
+    """Two that are ready at once may start in another order on each host, which aborts both."""
+    import jax
+    import jax.extend
+
+    from holdstep.train.hosts import AXIS
+    from holdstep.train.ppo import Ppo
+
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    ppo = Ppo(holdstep.make("CartPole", 2).session.tick, settings_for("ppo-jax", "CartPole", {}))
+    learner = ppo.init(0, ppo.size * (1 + ppo.settings.privileged_critic))
+    _, batch = ppo.rollout(learner, ppo.start(seed_keys(0, 2)), np.zeros((2, 3, 1)))
+    program = jax.make_jaxpr(ppo.update, axis_env=[(AXIS, 2)])(learner, batch, jax.random.key(0), 0)
+
+    def exchanges(jaxpr):
+        after = {}  # for each variable, the number of the last exchange that it needs
+        count = 0
+        for equation in jaxpr.eqns:
+            needed = max((after.get(id(v), 0) for v in equation.invars), default=0)
+            inner = jax.extend.core.jaxprs_in_params(equation.params)
+            if own := sum(map(exchanges, inner)) + (equation.primitive.name == "psum"):
+                assert needed == count
+                needed = count = count + own
+            after.update(dict.fromkeys(map(id, equation.outvars), needed))
+        return count
+
+    assert exchanges(program.jaxpr) == 3
 
 
 def test_ppo_jax_learns_over_two_hosts_on_loopback(tmp_path, all_cores):

@@ -6,11 +6,26 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 from jax.sharding import NamedSharding, PartitionSpec
+
+from holdstep.physics.arrays import Tree
 
 AXIS = "envs"
 SPLIT = PartitionSpec(AXIS)
 WHOLE = PartitionSpec()
+
+
+def device_mean(tree: Tree) -> Tree:
+    """The mean of `tree` over all devices, in one exchange.
+
+    Each exchange of a program must need the result of the last. XLA starts those that are ready
+    in any order, so two hosts could each send another one, and abort.
+    """
+    if jax.device_count() == 1:
+        return tree
+    flat, unravel = ravel_pytree(tree)
+    return unravel(jax.lax.pmean(flat, AXIS))
 
 
 def on_first_host(action: Callable[[], object]) -> None:

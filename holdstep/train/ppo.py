@@ -19,7 +19,7 @@ from holdstep.loop.tick import Tick
 from holdstep.physics.arrays import Array
 from holdstep.signals.action_scale import ActionScale
 from holdstep.storage.network import OBSERVATION_CLIP, Network, perceptron
-from holdstep.train.hosts import AXIS
+from holdstep.train.hosts import device_mean
 from holdstep.train.settings import PpoJaxSettings
 
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-5))
@@ -34,14 +34,21 @@ class Moments(NamedTuple):
     def std(self) -> Array:
         return (self.variance + 1e-8) ** 0.5
 
-    def merged(self, values: Array) -> "Moments":
-        """With the (rows, size) `values` of every device taken in."""
-        mean = jax.lax.pmean(values.mean(axis=0), AXIS)
-        variance = jax.lax.pmean(((values - mean) ** 2).mean(axis=0), AXIS)
+    def merged(self, new: "Moments") -> "Moments":
+        """With one more batch taken in."""
         share = 1 / (self.count + 1)
-        shift = mean - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * variance
+        shift = new.mean - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * new.variance
         return Moments(self.count + 1, self.mean + share * shift, variance)
+
+
+def _moments(*tables: Array) -> list[Moments]:
+    """Of each (rows, ...) table, over the rows of every device."""
+    means = device_mean([table.mean(axis=0) for table in tables])
+    variances = device_mean(
+        [((table - mean) ** 2).mean(axis=0) for table, mean in zip(tables, means, strict=True)]
+    )
+    return [Moments(jnp.ones(()), *pair) for pair in zip(means, variances, strict=True)]
 
 
 class Weights(NamedTuple):
@@ -153,8 +160,13 @@ class Ppo:
 
         return tick.flow.scan(step, envs, xp.exp(learner.weights.log_std) * noise)
 
-    def update(self, learner: Learner, batch: Batch, key: Array, progress: Array) -> Learner:
-        """Epochs of clipped updates on one device's envs, with gradients averaged over devices."""
+    def update(
+        self, learner: Learner, batch: Batch, key: Array, progress: Array
+    ) -> tuple[Learner, Array]:
+        """Epochs of clipped updates on one device's envs, with gradients averaged over devices.
+
+        Also the sums, over the episodes that ended, of 1, `diverged`, `length` and `returns`.
+        """
         settings = self.settings
         weights = learner.weights
         inputs = self.normalised(jnp, learner, batch.inputs)
@@ -171,8 +183,15 @@ class Ppo:
             reverse=True,
         )[1].T
         target = (advantage + value).reshape(-1, 1)
-        values = learner.values.merged(target)
-        spread = Moments(*jnp.zeros(3, advantage.dtype)).merged(advantage.reshape(-1))
+        counted = (1.0, batch.diverged, batch.length, *jnp.moveaxis(batch.returns, -1, 0))
+        ended = jnp.stack([jnp.where(batch.done, x, 0.0).sum() for x in counted])
+        of_targets, spread, of_inputs, totals = _moments(
+            target,
+            advantage.reshape(-1),
+            batch.inputs.reshape(len(target), -1),
+            ended[None] * jax.device_count(),
+        )
+        values = learner.values.merged(of_targets)
         inputs, action = (x.reshape(len(target), -1) for x in (inputs, batch.action))
         rows = (
             inputs,
@@ -185,9 +204,7 @@ class Ppo:
 
         def descend(carry: Any, chosen: Array) -> tuple[Any, None]:
             weights, adam = carry
-            gradient = jax.lax.pmean(
-                jax.grad(self._loss)(weights, *(x[chosen] for x in rows)), AXIS
-            )
+            gradient = device_mean(jax.grad(self._loss)(weights, *(x[chosen] for x in rows)))
             direction, adam = _ADAM.update(gradient, adam)
             return (jax.tree.map(lambda w, d: w - rate * d, weights, direction), adam), None
 
@@ -195,9 +212,7 @@ class Ppo:
         orders = jnp.argsort(jax.random.bits(key, (settings.epochs, len(target))), axis=1)
         orders = orders[:, : len(target) // size * size].reshape(-1, size)
         (weights, adam), _ = jax.lax.scan(descend, (weights, learner.adam), orders)
-        return Learner(
-            weights, adam, learner.inputs.merged(batch.inputs.reshape(len(target), -1)), values
-        )
+        return Learner(weights, adam, learner.inputs.merged(of_inputs), values), totals.mean
 
     def _log_density(self, weights: Weights, inputs: Array, action: Array) -> Array:
         deviation = (action - perceptron(jnp, weights.actor, inputs[:, : self.size])) * jnp.exp(

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from holdstep.envs.session import Session
@@ -73,6 +72,7 @@ def learn(job: Job) -> None:
         while going:
             clock = np.array([steps // each, steps / settings.steps], np.float32)
             learner, envs, totals = iterate(learner, envs, clock)
+            jax.block_until_ready(learner)  # its exchanges end before that of `agree` starts
             steps += each
             ended = _ended(ppo, hosts.local(totals).tolist())
             going = hosts.agree(progress is not None and progress.report(steps, ended))
@@ -92,14 +92,6 @@ def _key(seed: Array, clock: Array) -> Array:
     )
 
 
-def _learn_from(
-    ppo: Ppo, learner: Learner, batch: Batch, key: Array, clock: Array
-) -> tuple[Learner, Array]:
-    counted = (1.0, batch.diverged, batch.length, *jnp.moveaxis(batch.returns, -1, 0))
-    totals = jnp.stack([jnp.where(batch.done, x, 0.0).sum() for x in counted])
-    return ppo.update(learner, batch, key, clock[1]), jax.lax.psum(totals, AXIS)
-
-
 def _on_device(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
     """Rollout and update are one program, and only a few numbers come back from it."""
 
@@ -109,7 +101,7 @@ def _on_device(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
         acting, shuffling = jax.random.split(_key(seed, clock))
         noise = jax.random.normal(acting, (len(envs.returns), ppo.settings.rollout, len(ppo.low)))
         envs, batch = ppo.tick.flow.compile(ppo.rollout)(learner, envs, noise)
-        learner, totals = _learn_from(ppo, learner, batch, shuffling, clock)
+        learner, totals = ppo.update(learner, batch, shuffling, clock[1])
         return learner, envs, totals
 
     program = hosts.compile(iterate, (WHOLE, SPLIT, WHOLE, WHOLE), (WHOLE, SPLIT, WHOLE))
@@ -118,7 +110,7 @@ def _on_device(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
 
 def _on_cpu(ppo: Ppo, hosts: Hosts, seed: int) -> Iteration:
     def update(learner: Learner, batch: Batch, clock: Array, seed: Array) -> tuple[Learner, Array]:
-        return _learn_from(ppo, learner, batch, _key(seed, clock), clock)
+        return ppo.update(learner, batch, _key(seed, clock), clock[1])
 
     program = hosts.compile(update, (WHOLE, SPLIT, WHOLE, WHOLE), WHOLE)
     rng = np.random.default_rng([seed, jax.process_index()])

@@ -1,7 +1,5 @@
 """The compiler against JAX itself: each primitive, and seeded random programs."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -212,8 +210,7 @@ def test_an_idle_lane_gets_the_same_whether_or_not_a_neighbour_is_active(monkeyp
 def test_a_kernel_scans_each_row_on_any_number_of_threads(monkeypatch):
     monkeypatch.setattr(kernel, "_THREAD_WORK", 1)
     code = build(lambda total, x, gain: [total + gain * x, total], [X[0, 0], X[0, 0], 1.0], 1, 1)
-    with ThreadPoolExecutor(2) as pool:
-        last, before = Kernel(code)(Y[:, 0], X, Y[:, 1, 0], steps=4, pool=pool, threads=3)
+    last, before = Kernel(code)(Y[:, 0], X, Y[:, 1, 0], steps=4, threads=kernel.Threads(3))
     totals = Y[:, :1] + Y[:, 1:2, :1] * np.cumsum(X, axis=1)
     np.testing.assert_allclose(last, totals[:, -1], atol=1e-5)
     np.testing.assert_allclose(before[:, 1:], totals[:, :-1], atol=1e-5)

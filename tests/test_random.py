@@ -30,9 +30,13 @@ def test_draws_have_their_distributions_and_are_uncorrelated():
 @given(st.integers(0, 2**40), st.integers(1, 40), st.integers(0, 500))
 def test_a_draw_does_not_depend_on_the_batch_or_on_the_block(seed, width, tick):
     alone, keys = Stream(np, 3, width, 2), seed_keys(seed + 299, 1)
-    block, _ = alone.init(keys)
-    for earlier in (0, max(tick - 3, 0), tick):
-        block, single = alone.update(block, keys, np.array([earlier], np.int32))
+    for own, earlier in (
+        (keys, tick + 1),
+        (keys + 1, tick),
+        (keys, max(tick - 3, 0)),
+        (keys, tick),
+    ):
+        single = alone.in_turn(own, np.array([earlier], np.int32))
     batch = Stream(np, 3, width, 2)(seed_keys(seed, 300), np.full(300, tick, np.int32))
     for one, many in zip(single, batch, strict=True):
         np.testing.assert_array_equal(one[0], many[299])

@@ -9,15 +9,24 @@ from typing import Any
 import numpy as np
 
 from holdstep.compiler.elementwise import RULES
-from holdstep.compiler.graph import DTYPES, Graph, Node, Unsupported, Value, constant, is_zero
-from holdstep.compiler.tensors import Tensor, each, filled, tensor
+from holdstep.compiler.graph import (
+    DTYPES,
+    FLOATS,
+    Graph,
+    Node,
+    Unsupported,
+    Value,
+    constant,
+    is_zero,
+)
+from holdstep.compiler.tensors import Tensor, each, filled, kind_of, tensor
 
 Row = dict[int, Value]  # the entries that are not zero
 
 
 def _identity(op: str, kind: str) -> Value:
     if op in ("max", "min"):
-        if kind == "f":
+        if kind in FLOATS:
             return -math.inf if op == "max" else math.inf
         if kind != "b":
             return getattr(np.iinfo(DTYPES[kind]), "min" if op == "max" else "max")
@@ -41,7 +50,7 @@ def accumulate(op: str, graph: Graph, kind: str, x: Tensor, axis: int, reverse: 
 
 
 def arg_best(
-    better: str, graph: Graph, kind: str, x: Tensor, axes: Sequence[int], **_: Any
+    better: str, graph: Graph, kind: str, x: Tensor, axes: Sequence[int], index_dtype: Any
 ) -> Tensor:
     """The first index at which no other entry is `better`: "lt" for argmin, "gt" for argmax."""
     best, *others = np.moveaxis(x, axes[0], 0)
@@ -49,7 +58,7 @@ def arg_best(
     for k, other in enumerate(others, start=1):
         wins = each(functools.partial(RULES[better], graph, kind))(other, best)
         best = each(graph.select, kind)(wins, other, best)
-        index = each(graph.select, "i")(wins, k, index)
+        index = each(graph.select, kind_of(np.empty(0, index_dtype)))(wins, k, index)
     return index
 
 
@@ -143,15 +152,15 @@ def dot(graph: Graph, kind: str, x: Tensor, y: Tensor, dimension_numbers: Any, *
     return filled(entries, [*(x.shape[axis] for axis in batch[0]), *height, *width])
 
 
-def _less_products(graph: Graph, value: Value, xs: Tensor, ys: Tensor) -> Value:
+def _less_products(graph: Graph, kind: str, value: Value, xs: Tensor, ys: Tensor) -> Value:
     for x, y in zip(xs, ys, strict=True):
-        value = graph.binary("sub", "f", value, graph.binary("mul", "f", x, y))
+        value = graph.binary("sub", kind, value, graph.binary("mul", kind, x, y))
     return value
 
 
-def _over(graph: Graph, x: Value, y: Value) -> Value:
+def _over(graph: Graph, kind: str, x: Value, y: Value) -> Value:
     """x / y through 1 / y, which a whole column shares."""
-    return graph.binary("mul", "f", x, graph.binary("div", "f", 1.0, y))
+    return graph.binary("mul", kind, x, graph.binary("div", kind, 1.0, y))
 
 
 def _batched(function: Callable[..., Tensor], *xs: Tensor) -> Tensor:
@@ -161,13 +170,13 @@ def _batched(function: Callable[..., Tensor], *xs: Tensor) -> Tensor:
     return result
 
 
-def cholesky(graph: Graph, _: str, x: Tensor) -> Tensor:
+def cholesky(graph: Graph, kind: str, x: Tensor) -> Tensor:
     def factor(matrix: Tensor) -> Tensor:
         lower = tensor(np.zeros(matrix.shape))
         for i, j in zip(*np.tril_indices(len(matrix)), strict=True):
-            rest = _less_products(graph, matrix[i, j], lower[i, :j], lower[j, :j])
+            rest = _less_products(graph, kind, matrix[i, j], lower[i, :j], lower[j, :j])
             lower[i, j] = (
-                graph.unary("sqrt", "f", rest) if i == j else _over(graph, rest, lower[j, j])
+                graph.unary("sqrt", kind, rest) if i == j else _over(graph, kind, rest, lower[j, j])
             )
         return lower
 
@@ -175,7 +184,7 @@ def cholesky(graph: Graph, _: str, x: Tensor) -> Tensor:
 
 
 def triangular_solve(
-    graph: Graph, _: str, a: Tensor, b: Tensor, left_side: bool, lower: bool, **options: bool
+    graph: Graph, kind: str, a: Tensor, b: Tensor, left_side: bool, lower: bool, **options: bool
 ) -> Tensor:
     if not left_side:
         raise Unsupported("the compiler lacks the operation triangular_solve from the right")
@@ -186,8 +195,10 @@ def triangular_solve(
         matrix = (matrix.T if transposed else matrix)[order, order]
         result = sides[order].copy()
         for i, k in itertools.product(*map(range, result.shape)):
-            rest = _less_products(graph, result[i, k], matrix[i, :i], result[:i, k])
-            result[i, k] = rest if options["unit_diagonal"] else _over(graph, rest, matrix[i, i])
+            rest = _less_products(graph, kind, result[i, k], matrix[i, :i], result[:i, k])
+            result[i, k] = (
+                rest if options["unit_diagonal"] else _over(graph, kind, rest, matrix[i, i])
+            )
         return result[order]
 
     return _batched(solve, a, b)

@@ -1,20 +1,20 @@
 """From a JAX function to machine code."""
 
+import contextlib
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import jax
-import llvmlite.binding as llvm
 import numpy as np
 
-from holdstep.compiler import lowering
-from holdstep.compiler.driver import Port, driver
+from holdstep.compiler import lowering, tensors
+from holdstep.compiler.driver import Port, Span, driver
 from holdstep.compiler.graph import Graph
-from holdstep.compiler.kernel import Code, host_lanes, host_machine
+from holdstep.compiler.kernel import Code, assembled, host_lanes
 from holdstep.compiler.llvm_ir import Module
 from holdstep.compiler.schedule import schedule
-from holdstep.compiler.tensors import filled, kind_of
+from holdstep.compiler.tensors import kind_of
 
 
 def build(
@@ -38,33 +38,37 @@ def build(
     )
     if inputs[:carried] != outputs[:carried]:
         raise ValueError("A carried result must have the shape and the type of its argument.")
+    with building():
+        module = _module(closed, outputs, width)
+    given, returned = (
+        [Span(port.kind, port.size, first + k, 0) for k, port in enumerate(ports)]
+        for first, ports in ((0, inputs), (len(inputs), outputs))
+    )
+    text = module.text + driver(given, returned, width, len(module.slots), False, carried, stepped)
+    return Code(assembled(text), inputs, outputs, carried, stepped, width, module.operations)
+
+
+@contextlib.contextmanager
+def building() -> Iterator[None]:
+    """Around the work on a graph, which the garbage collector would walk again and again."""
     collecting = gc.isenabled()
-    gc.disable()  # it would walk the growing graph again and again
+    gc.disable()
     try:
-        module = _module(closed, inputs, outputs, width)
+        with np.errstate(all="ignore"):
+            yield
     finally:
         if collecting:
             gc.enable()
-    text = module.text + driver(inputs, outputs, carried, stepped, width)
-    machine_code = host_machine().emit_object(llvm.parse_assembly(text))
-    return Code(
-        machine_code, inputs, outputs, carried, stepped, width, len(module.slots), module.operations
-    )
 
 
-def _module(closed: Any, inputs: list[Port], outputs: list[Port], lanes: int) -> Module:
+def _module(closed: Any, outputs: list[Port], lanes: int) -> Module:
     graph = Graph()
-    given, returned = (
-        [[graph.new(op, port.kind, (), graph.top) for _ in range(port.size)] for port in ports]
-        for op, ports in (("input", inputs), ("output", outputs))
-    )
-    arguments = [filled(nodes, port.shape) for nodes, port in zip(given, inputs, strict=True)]
-    with np.errstate(all="ignore"):
-        results = lowering.call(graph, closed, arguments)
-        copies = [
-            pair
-            for nodes, result in zip(returned, results, strict=True)
-            for pair in zip(nodes, result.flat, strict=True)
-        ]
-        ends = [node for nodes in (*given, *returned) for node in nodes]
-        return Module(schedule(graph, copies), ends, lanes)
+    arguments = [tensors.inputs(graph, aval) for aval in closed.in_avals]
+    results = lowering.call(graph, closed, arguments)
+    copies = [
+        (graph.new("output", port.kind, (), graph.top), value)
+        for port, result in zip(outputs, results, strict=True)
+        for value in result.flat
+    ]
+    ends = [*(node for nodes in arguments for node in nodes.flat), *(node for node, _ in copies)]
+    return Module(schedule(graph, copies), ends, lanes)

@@ -12,7 +12,10 @@ import llvmlite
 import platformdirs
 
 from holdstep.compiler.driver import Port
-from holdstep.compiler.kernel import Code, Kernel, host
+from holdstep.compiler.kernel import Code, Kernel, assembled, host
+
+LARGEST = 2**30  # bytes; beyond this, the files that were used longest ago are deleted
+Entry = dict[str, bytes]
 
 
 def sources(folder: Path) -> bytes:
@@ -26,36 +29,64 @@ _loaded: dict[str, Kernel] = {}
 
 def cached(key: Iterable[bytes], build: Callable[[], Code]) -> Kernel:
     """The kernel of `build()`. `key` must hold all that it depends on, but for the compiler."""
-    own = repr((host(), llvmlite.__version__)).encode(), _SOURCES
-    name = hashlib.sha256(
-        b"".join(hashlib.sha256(part).digest() for part in (*key, *own))
-    ).hexdigest()
+
+    def packed() -> Entry:
+        code = build()
+        return {"code.o": code.machine_code, "interface.json": json.dumps(code[1:]).encode()}
+
+    name = _name(*key, _SOURCES)
     if name not in _loaded:
-        file = platformdirs.user_cache_path("holdstep") / "simd" / f"{name}.zip"
-        try:
-            code = _read(file)
-        except Exception:  # a zip finds any damage, and reports it in many ways
-            code = build()
-            with contextlib.suppress(OSError):  # it only costs time to have no cache
-                _write(file, code)
-        _loaded[name] = Kernel(code)
-    return _loaded[name]
-
-
-def _read(file: Path) -> Code:
-    with zipfile.ZipFile(file) as archive:
-        inputs, outputs, *counts = json.loads(archive.read("interface.json"))
+        entry = _stored(name, packed)
+        inputs, outputs, *counts = json.loads(entry["interface.json"])
         given, returned = (
             [Port(kind, tuple(shape), size) for kind, shape, size in ports]
             for ports in (inputs, outputs)
         )
-        return Code(archive.read("code.o"), given, returned, *counts)
+        _loaded[name] = Kernel(Code(entry["code.o"], given, returned, *counts))
+    return _loaded[name]
 
 
-def _write(file: Path, code: Code) -> None:
+def assembled_once(text: str) -> bytes:
+    """LLVM's text as an object file."""
+    return _stored(_name(text.encode()), lambda: {"code.o": assembled(text)})["code.o"]
+
+
+def _name(*key: bytes) -> str:
+    parts = (*key, repr((host(), llvmlite.__version__)).encode())
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def _stored(name: str, build: Callable[[], Entry]) -> Entry:
+    file = platformdirs.user_cache_path("holdstep") / "simd" / f"{name}.zip"
+    try:
+        with zipfile.ZipFile(file) as archive:
+            entry = {member: archive.read(member) for member in archive.namelist()}
+    except Exception:  # a zip finds any damage, and reports it in many ways
+        entry = {}
+    fresh = "code.o" not in entry
+    if fresh:
+        entry = build()
+    with contextlib.suppress(OSError):  # it only costs time to have no cache
+        if fresh:
+            _write(file, entry)
+            _prune(file.parent)
+        file.touch()
+    return entry
+
+
+def _write(file: Path, entry: Entry) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
         with zipfile.ZipFile(Path(scratch, "new"), "w") as archive:
-            archive.writestr("code.o", code.machine_code)
-            archive.writestr("interface.json", json.dumps(code[1:]))
+            for member, content in entry.items():
+                archive.writestr(member, content)
         Path(scratch, "new").replace(file)
+
+
+def _prune(folder: Path) -> None:
+    files = {file: file.stat() for file in folder.glob("*.zip")}
+    total = 0
+    for file in sorted(files, key=lambda file: -files[file].st_mtime):
+        total += files[file].st_size
+        if total > LARGEST:
+            file.unlink()

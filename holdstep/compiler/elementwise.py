@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from holdstep.compiler.graph import Graph, Node, Value, constant
+from holdstep.compiler.graph import BITS, FLOATS, Graph, Node, Value, constant
 
 Rule = Callable[..., Value]  # from the graph, the operands' kind and the operands
 _SAME = ("sqrt", "floor", "ceil", "tan", "asin", "acos", "atan", "tanh", "exp", "log", "neg")
@@ -28,12 +28,12 @@ def _comparison(op: str, swapped: bool = False) -> Rule:
 
 def _division(op: str) -> Rule:
     def rule(graph: Graph, kind: str, x: Value, y: Value) -> Value:
-        if kind == "f":
+        if kind in FLOATS:
             return graph.binary(op, kind, x, y)
         # The processor traps on a divisor of 0, and can on -1. These are XLA's results for them.
         minus_one = constant(-1, kind)
         by_zero = graph.binary("eq", "b", y, 0)
-        by_minus_one = kind == "i" and graph.binary("eq", "b", y, minus_one)
+        by_minus_one = kind != "u" and graph.binary("eq", "b", y, minus_one)
         safe = graph.select(kind, graph.binary("or", "b", by_zero, by_minus_one), 1, y)
         result = graph.binary(op, kind, x, safe)
         result = graph.select(kind, by_minus_one, graph.unary("neg", kind, result), result)
@@ -44,8 +44,9 @@ def _division(op: str) -> Rule:
 
 def _shift(op: str) -> Rule:
     def rule(graph: Graph, kind: str, x: Value, by: Value) -> Value:
-        within = graph.binary("eq", "b", graph.binary("and", kind, by, 31), by)
-        shifted = graph.binary(op, kind, x, graph.select(kind, within, by, 31))
+        most = BITS[kind] - 1
+        within = graph.binary("eq", "b", graph.binary("and", kind, by, most), by)
+        shifted = graph.binary(op, kind, x, graph.select(kind, within, by, most))
         return shifted if op == "ashr" else graph.select(kind, within, shifted, 0)
 
     return rule
@@ -58,7 +59,7 @@ def _not(graph: Graph, kind: str, x: Value) -> Value:
 
 
 def _abs(graph: Graph, kind: str, x: Value) -> Value:
-    if kind == "f":
+    if kind in FLOATS:
         return graph.unary("fabs", kind, x)
     return graph.binary("max", kind, x, graph.unary("neg", kind, x))
 
@@ -84,10 +85,10 @@ def _series(graph: Graph, x: Value, coefficients: list[float]) -> Value:
     return total
 
 
-def _sine(graph: Graph, x: Value, quarter_turns: int) -> Value:
-    """sin(x + quarter_turns pi / 2), by Taylor's series. The C library would take lanes in turn."""
-    if not isinstance(x, Node):
-        return constant((math.cos if quarter_turns else math.sin)(x), "f")
+def _sine(graph: Graph, kind: str, x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns pi / 2). Floats take Taylor's series: C would take lanes in turn."""
+    if kind == "d" or not isinstance(x, Node):
+        return graph.unary("cos" if quarter_turns else "sin", kind, x)
     count = graph.unary("roundeven", "f", graph.binary("mul", "f", x, 2 / math.pi))
     rest: Value = x
     for part in _QUARTER_TURN:
@@ -116,9 +117,13 @@ def _log1p(graph: Graph, kind: str, x: Value) -> Value:
 
 
 def _expm1(graph: Graph, kind: str, x: Value) -> Value:
-    series = _series(graph, x, [0.0, *(1 / math.factorial(k) for k in range(1, 9))])
-    direct = graph.binary("sub", kind, graph.unary("exp", kind, x), 1.0)
-    return graph.select(kind, graph.binary("lt", "b", _abs(graph, kind, x), 0.5), series, direct)
+    """Near zero, the rounding of u = exp(x) cancels in (u - 1) x / log(u)."""
+    rounded = graph.unary("exp", kind, x)
+    direct = graph.binary("sub", kind, rounded, 1.0)
+    ratio = graph.binary("div", kind, x, graph.unary("log", kind, rounded))
+    near = graph.binary("mul", kind, direct, ratio)
+    near = graph.select(kind, graph.binary("eq", "b", direct, 0.0), x, near)
+    return graph.select(kind, graph.binary("lt", "b", _abs(graph, kind, x), 0.5), near, direct)
 
 
 def _logistic(graph: Graph, kind: str, x: Value) -> Value:
@@ -163,8 +168,8 @@ RULES: dict[str, Rule] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "logistic": _logistic,
-    "sin": lambda graph, _, x: _sine(graph, x, 0),
-    "cos": lambda graph, _, x: _sine(graph, x, 1),
+    "sin": lambda graph, kind, x: _sine(graph, kind, x, 0),
+    "cos": lambda graph, kind, x: _sine(graph, kind, x, 1),
     "square": lambda graph, kind, x: graph.binary("mul", kind, x, x),
     "rsqrt": lambda graph, kind, x: graph.binary("div", kind, 1.0, graph.unary("sqrt", kind, x)),
     "is_finite": lambda graph, kind, x: graph.binary("lt", "b", _abs(graph, kind, x), math.inf),

@@ -8,12 +8,21 @@ third dimension.
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 MOST_NODES = 1_500_000
-DTYPES = {"f": np.float32, "i": np.int32, "u": np.uint32, "b": np.bool_}  # by kind
+DTYPES: dict[str, Any] = {  # by kind
+    "f": np.float32,
+    "d": np.float64,
+    "i": np.int32,
+    "l": np.int64,
+    "u": np.uint32,
+    "b": np.bool_,
+}
+FLOATS = ("f", "d")
+BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
 COMPARISONS = ("lt", "le", "eq", "ne")
 # Functions of floats that LLVM has under the same name.
 INTRINSICS: dict[str, Callable[..., Any]] = {
@@ -24,6 +33,8 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "trunc": np.trunc,
     "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "roundeven": np.rint,
+    "sin": np.sin,
+    "cos": np.cos,
     "tan": np.tan,
     "asin": np.arcsin,
     "acos": np.arccos,
@@ -42,8 +53,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "xor": operator.xor,
     "not": operator.not_,
     "shl": operator.lshift,
-    "lshr": lambda x, by: x % 2**32 >> by,
-    "ashr": lambda x, by: (x + 2**31) % 2**32 - 2**31 >> by,
+    "lshr": operator.rshift,
+    "ashr": operator.rshift,
     "max": max,
     "min": min,
     "div": np.divide,
@@ -87,23 +98,44 @@ Value: TypeAlias = Node | float | int | bool
 
 def constant(value: Any, kind: str) -> Value:
     """`value` as its kind would hold it. An integer wraps, and a float saturates."""
-    if kind == "f":
-        return float(np.float32(value))
+    if kind in FLOATS:
+        return float(DTYPES[kind](value))
     if kind == "b":
         return bool(value)
+    values = 2 ** BITS[kind]
+    least = 0 if kind == "u" else -values // 2
     if isinstance(value, float):
-        least = -(2**31) * (kind == "i")
-        value = min(max(np.nan_to_num(value), least), least + 2**32 - 1)
-    wrapped = int(value) % 2**32
-    return wrapped - 2**32 * (kind == "i" and wrapped >= 2**31)
+        value = min(max(float(np.nan_to_num(value)), least), least + values - 1)
+    return (int(value) - least) % values + least
+
+
+def _folded(op: str, kind: str, x: Any, y: Any) -> Value:
+    if op == "lshr":
+        x %= 2 ** BITS[kind]
+    elif op == "ashr" and kind == "u":
+        x = constant(x, "i")
+    elif op in ("div", "rem") and kind not in FLOATS:  # by Python's integers, which are exact
+        quotient = abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1)
+        return constant(quotient if op == "div" else x - quotient * y, kind)
+    return constant(_FOLDS[op](x, y), kind)
 
 
 def is_zero(value: Value) -> bool:
     return type(value) is not Node and value == 0
 
 
+class HostCall(NamedTuple):
+    """A call out to Python. Its `results` are input nodes."""
+
+    function: Any
+    arguments: list[tuple[str, np.ndarray]]  # each one's kind and values, like the next
+    results: list[tuple[str, np.ndarray]]
+
+
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, most_nodes: int = MOST_NODES) -> None:
+        self.calls: list[HostCall] = []
+        self._most_nodes = most_nodes
         self.top = Loop(None)
         self.loop = self.top  # the one that is being built
         self.active: Value = True  # the lanes that reach the code that is being built
@@ -113,8 +145,8 @@ class Graph:
     def new(self, op: str, kind: str, args: tuple[Any, ...], loop: Loop) -> Node:
         """A node that is shared with no other."""
         self._count += 1
-        if self._count > MOST_NODES:
-            raise Unsupported(f"its code would have over {MOST_NODES:,} operations")
+        if self._count > self._most_nodes:
+            raise Unsupported(f"its code would have over {self._most_nodes:,} operations")
         return Node(op, kind, args, loop, self._count)
 
     def _node(self, op: str, kind: str, args: tuple[Any, ...]) -> Node:
@@ -144,10 +176,15 @@ class Graph:
             return self.binary("ne", kind, x, constant(0, x.kind))
         return self._node(op, kind, (x,))
 
+    def bitcast(self, old: str, new: str, x: Value) -> Value:
+        if type(x) is not Node:
+            return constant(DTYPES[old](x).view(DTYPES[new]).item(), new)
+        return self._node("bitcast", new, (x,))
+
     def binary(self, op: str, kind: str, x: Any, y: Any) -> Value:
         if type(x) is not Node:
             if type(y) is not Node:
-                return constant(_FOLDS[op](x, y), kind)
+                return _folded(op, kind, x, y)
             if op in _COMMUTING:
                 x, y = y, x
             elif x == 0 and op in ("sub", "div"):
@@ -167,7 +204,7 @@ class Graph:
                 return self.binary("sub" if op == "add" else "add", kind, x, y.args[0])
             if op == "add" and x.op == "neg":
                 return self.binary("sub", kind, y, x.args[0])
-            if op == "sub" and y.index < x.index and kind == "f":  # so that x - y and y - x meet
+            if op == "sub" and y.index < x.index and kind in FLOATS:  # so that x - y and y - x meet
                 return self.unary("neg", kind, self.binary("sub", kind, y, x))
         elif (y == 0 and op in ("add", "sub", "or", "xor")) or (y == 1 and op in ("div", "pow")):
             return x
@@ -182,7 +219,7 @@ class Graph:
         if type(y) is not Node:
             if y in (0, 1):
                 return x if y else y
-            if y < 0 and kind == "f":
+            if y < 0 and kind in FLOATS:
                 return self.unary("neg", kind, self.binary("mul", kind, x, -y))
         for factor, other in ((x, y), (y, x)):
             if type(factor) is not Node:

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -11,8 +11,7 @@ import numpy as np
 
 from holdstep.compiler.driver import Port
 
-_RUN = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64)
-_ALIGNMENT = 64  # bytes
+_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _THREAD_WORK = 300_000  # the vector operations that repay waking a thread
 
 
@@ -41,6 +40,69 @@ def host_machine() -> llvm.TargetMachine:
     )
 
 
+def assembled(text: str) -> bytes:
+    """LLVM's text as an object file."""
+    return bytes(host_machine().emit_object(llvm.parse_assembly(text)))
+
+
+class Threads:
+    """The caller's thread and `count - 1` helpers, which start when they are first needed."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    @functools.cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.count - 1)
+
+    def share(self, work: Callable[[], None], count: int) -> None:
+        """Run `work` here, and on up to `count - 1` helpers for as long as that lasts."""
+        helpers = [self._pool.submit(work) for _ in range(count - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+    def close(self) -> None:
+        if pool := vars(self).pop("_pool", None):
+            pool.shutdown()
+
+
+ALONE = Threads(1)
+
+
+class Native:
+    """A loaded object file with a `driver`. A block of `lanes` rows takes `operations` a step."""
+
+    def __init__(self, machine_code: bytes, lanes: int, operations: int) -> None:
+        self._lanes = lanes
+        self._operations = operations
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+        self._engine.finalize_object()
+        self._run = _RUN(self._engine.get_function_address("run"))
+
+    def bound(
+        self, arrays: Sequence[np.ndarray], threads: Threads, steps: int = 1
+    ) -> Callable[[], None]:
+        """A call on these (rows, steps, ...) arrays, which it keeps alive."""
+        rows = len(arrays[0])
+        entries = [n for a in arrays for n in (a.ctypes.data if a.size else 0, *a.strides[:2])]
+        table = (ctypes.c_int64 * len(entries))(*entries)
+        table.held = arrays, self  # type: ignore[attr-defined]
+        blocks = -(-rows // self._lanes)
+        count = min(threads.count, blocks, blocks * steps * self._operations // _THREAD_WORK)
+        sizes = ctypes.c_int64(rows), ctypes.c_int64(steps)
+        if count <= 1:
+            return functools.partial(self._run, table, None, *sizes)
+
+        def shared() -> None:
+            counter = ctypes.byref(ctypes.c_int64(0))
+            threads.share(functools.partial(self._run, table, counter, *sizes), count)
+
+        return shared
+
+
 class Code(NamedTuple):
     machine_code: bytes  # an object file
     inputs: list[Port]
@@ -48,7 +110,6 @@ class Code(NamedTuple):
     carried: int
     stepped: int
     lanes: int
-    slots: int
     operations: int
 
 
@@ -62,20 +123,16 @@ class Kernel:
 
     def __init__(self, code: Code) -> None:
         self.code = code
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host_machine())
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.machine_code))
-        self._engine.finalize_object()
-        self._run = _RUN(self._engine.get_function_address("run"))
+        self._native = Native(code.machine_code, code.lanes, code.operations)
 
     def __call__(
         self,
         *arguments: np.ndarray,
         steps: int = 1,
         unwanted: Collection[int] = (),
-        pool: ThreadPoolExecutor | None = None,
-        threads: int = 1,
+        threads: Threads = ALONE,
     ) -> list[np.ndarray]:
-        """The `unwanted` results, by index, come back empty. `pool` lends all but one thread."""
+        """The `unwanted` results, by index, come back empty."""
         code = self.code
         n = len(arguments[0])
         if steps < 1:
@@ -93,21 +150,5 @@ class Kernel:
             lead = (n * (k not in unwanted), 1 if k < code.carried else steps)
             arrays.append(np.empty((*lead, port.size)))
             results.append(arrays[-1].reshape(*lead[: 1 + (k >= code.carried)], *port.shape))
-        table = np.array(
-            [(a.ctypes.data if a.size else 0, *a.strides[:2]) for a in arrays], np.int64
-        )
-        counter = ctypes.c_int64(0)
-
-        def work(_: object = arrays) -> None:  # it holds them, in case the caller is interrupted
-            scratch = np.empty(4 * code.lanes * code.slots + _ALIGNMENT, np.uint8)
-            slots = -(-scratch.ctypes.data // _ALIGNMENT) * _ALIGNMENT
-            self._run(slots, table.ctypes.data, ctypes.addressof(counter), n, steps)
-
-        blocks = -(-n // code.lanes)
-        threads = min(threads, blocks, blocks * steps * code.operations // _THREAD_WORK)
-        helpers = [pool.submit(work) for _ in range(threads - 1)] if pool else []
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        self._native.bound(arrays, threads, steps)()
         return results

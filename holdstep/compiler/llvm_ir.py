@@ -8,15 +8,13 @@ import itertools
 import struct
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
-from holdstep.compiler.graph import COMPARISONS, INTRINSICS, Node, Value
+from holdstep.compiler.graph import BITS, COMPARISONS, FLOATS, INTRINSICS, Node, Value, constant
 from holdstep.compiler.schedule import Repeat, Run, Steps
 
 _LONGEST = 600  # nodes in a function
-_SCALARS = {"f": "float", "i": "i32", "u": "i32", "b": "i1"}
-_SIGNS = {"i": "s", "u": "u", "b": "u"}
-_CONVERSIONS = {"if": "sitofp", "uf": "uitofp", "fi": "fptosi", "fu": "fptoui"}
+_SCALARS = {"f": "float", "d": "double", "i": "i32", "l": "i64", "u": "i32", "b": "i1"}
+_SUFFIXES = _SCALARS | {"f": "f32", "d": "f64"}  # in the names of intrinsics
+_SIGNS = {"i": "s", "l": "s", "u": "u", "b": "u"}
 
 
 def _home(node: Node) -> Node:
@@ -27,10 +25,15 @@ def _home(node: Node) -> Node:
 
 
 class Module:
-    """The function @step(ptr slots). `ends` are inputs and outputs, which get the first slots."""
+    """The function @step(ptr slots). `ends` are inputs and outputs, which get the first slots.
 
-    def __init__(self, steps: Steps, ends: Sequence[Node], lanes: int) -> None:
+    A `wide` one has slots for 64-bit values. It never fuses a product with a sum, so that it
+    rounds as NumPy does, and alike for any number of lanes.
+    """
+
+    def __init__(self, steps: Steps, ends: Sequence[Node], lanes: int, wide: bool = False) -> None:
         self.lanes = lanes
+        self.wide = wide
         self.types = {kind: f"<{lanes} x {scalar}>" for kind, scalar in _SCALARS.items()}
         self.slots = {node: k for k, node in enumerate(ends)}
         self.declarations: set[str] = set()
@@ -99,7 +102,8 @@ class _Function:
 
     def _address(self, node: Node) -> str:
         slot = self._module.slot(node)
-        return self._define(f"getelementptr {self._types['f']}, ptr %slots, i64 {slot}")
+        widest = self._types["d" if self._module.wide else "f"]
+        return self._define(f"getelementptr {widest}, ptr %slots, i64 {slot}")
 
     def _load(self, node: Node) -> str:
         stored = self._types["i" if node.kind == "b" else node.kind]
@@ -121,13 +125,13 @@ class _Function:
             if value not in self._names:
                 self._names[value] = self._load(value)
             return self._names[value]
-        if kind == "f":
-            return f"splat (float 0x{struct.pack('>d', np.float32(value)).hex()})"
+        if kind in FLOATS:
+            return f"splat ({_SCALARS[kind]} 0x{struct.pack('>d', constant(value, kind)).hex()})"
         return f"splat ({_SCALARS[kind]} {int(value)})"
 
     def _intrinsic(self, name: str, result: str, kind: str, operands: Sequence[str]) -> str:
         given = self._types[kind]
-        name = f"@llvm.{name}.v{self._module.lanes}{'f32' if kind == 'f' else _SCALARS[kind]}"
+        name = f"@llvm.{name}.v{self._module.lanes}{_SUFFIXES[kind]}"
         self._module.declarations.add(
             f"declare {result} {name}({', '.join([given] * len(operands))})"
         )
@@ -181,25 +185,39 @@ class _Function:
             return self._comparison(op, kind, x, y)
         if op in ("max", "min"):
             other = self._define(self._comparison("lt", kind, *((x, y) if op == "max" else (y, x))))
-            if kind == "f" and type(node.args[1]) is Node:  # a NaN in either passes on
+            if kind in FLOATS and type(node.args[1]) is Node:  # a NaN in either passes on
                 is_nan = self._define(self._comparison("ne", kind, y, y))
                 other = self._define(f"or {self._types['b']} {other}, {is_nan}")
             return f"select {self._types['b']} {other}, {result} {y}, {result} {x}"
         if op == "convert":
-            if kind == "f":
-                name = f"{_CONVERSIONS[kind + node.kind]}.sat.v{self._module.lanes}i32"
-                return self._intrinsic(name, result, kind, operands)
-            return f"{_CONVERSIONS.get(kind + node.kind, 'bitcast')} {given} {x} to {result}"
+            return self._conversion(x, kind, node.kind)
+        if op == "bitcast":
+            return f"bitcast {given} {x} to {result}"
         if op == "not":
             return f"xor {given} {x}, splat (i1 1)"
         if op == "neg":
-            return f"fneg {given} {x}" if kind == "f" else f"sub {given} zeroinitializer, {x}"
-        if kind == "f":
-            return f"f{op} contract {given} {x}, {y}"
+            return f"fneg {given} {x}" if kind in FLOATS else f"sub {given} zeroinitializer, {x}"
+        if kind in FLOATS:
+            return f"f{op} {'' if self._module.wide else 'contract '}{given} {x}, {y}"
         return f"{_SIGNS[kind] * (op in ('div', 'rem'))}{op} {given} {x}, {y}"
 
+    def _conversion(self, x: str, old: str, new: str) -> str:
+        result = self._types[new]
+        if old in FLOATS and new not in FLOATS:
+            name = f"fpto{_SIGNS[new]}i.sat.v{self._module.lanes}{_SUFFIXES[new]}"
+            return self._intrinsic(name, result, old, [x])
+        if old in FLOATS:
+            op = "fpext" if new == "d" else "fptrunc"
+        elif new in FLOATS:
+            op = f"{_SIGNS[old]}itofp"
+        elif BITS[old] == BITS[new]:
+            op = "bitcast"
+        else:
+            op = {"i": "sext", "u": "zext", "l": "trunc"}[old]
+        return f"{op} {self._types[old]} {x} to {result}"
+
     def _comparison(self, op: str, kind: str, x: str, y: str) -> str:
-        if kind == "f":
+        if kind in FLOATS:
             return f"fcmp {'u' if op == 'ne' else 'o'}{op} {self._types[kind]} {x}, {y}"
         return f"icmp {_SIGNS[kind] * (op in ('lt', 'le'))}{op} {self._types[kind]} {x}, {y}"
 

@@ -9,8 +9,8 @@ from jax.extend import core
 
 from holdstep.compiler import algebra, indexing
 from holdstep.compiler.elementwise import PARAMETERS, RULES
-from holdstep.compiler.graph import Graph, Loop, Node, Unsupported, Value, constant
-from holdstep.compiler.tensors import Tensor, each, filled, kind_of, tensor
+from holdstep.compiler.graph import BITS, Graph, HostCall, Loop, Node, Unsupported, Value, constant
+from holdstep.compiler.tensors import Tensor, each, filled, inputs, kind_of, tensor
 
 Tensors = list[Tensor]
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
@@ -48,9 +48,14 @@ def _equation(graph: Graph, equation: Any, xs: Tensors) -> Any:
     if name in RULES:
         options = {PARAMETERS[name]: params[PARAMETERS[name]]} if name in PARAMETERS else {}
         if name == "pow":  # its exponent may be an integer
-            xs = [each(graph.unary, "convert", "f")(x) for x in xs]
+            xs = [each(graph.unary, "convert", results[0])(x) for x in xs]
         kind = results[0] if name in ("select_n", "pow") else kinds[0]
         return each(functools.partial(RULES[name], graph, kind, **options))(*xs)
+    if name == "on_host":
+        made = [inputs(graph, variable) for variable in equation.outvars]
+        typed = (list(zip(*pair, strict=True)) for pair in ((kinds, xs), (results, made)))
+        graph.calls.append(HostCall(params["function"], *typed))
+        return made
     if name == "dot_general" and kinds != results * 2:
         xs = [each(graph.unary, "convert", results[0])(x) for x in xs]
         kinds = results
@@ -63,6 +68,8 @@ def _equation(graph: Graph, equation: Any, xs: Tensors) -> Any:
     match name:
         case "convert_element_type":
             return each(graph.unary, "convert", results[0])(xs[0])
+        case "bitcast_convert_type" if BITS[kinds[0]] == BITS[results[0]]:
+            return each(graph.bitcast, kinds[0], results[0])(xs[0])
         case "gather":
             return indexing.gather(graph, kinds[0], xs[0], xs[1], **params)
         case "dynamic_slice":

@@ -6,17 +6,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from holdstep.compiler.graph import DTYPES, Node, Unsupported, Value
+from holdstep.compiler.graph import DTYPES, Graph, Node, Unsupported, Value
 
 Tensor: TypeAlias = np.ndarray
+_KINDS = {np.dtype(dtype): kind for kind, dtype in DTYPES.items()}
 
 
 def kind_of(variable: Any) -> str:
     """Of a jaxpr's variable, or of an array."""
     dtype = getattr(variable, "aval", variable).dtype
-    if dtype not in DTYPES.values():
+    if dtype not in _KINDS:
         raise Unsupported(f"the compiler lacks the type {dtype}")
-    return dtype.kind
+    return _KINDS[dtype]
 
 
 def tensor(value: Any) -> Tensor:
@@ -37,3 +38,10 @@ def each(function: Callable[..., Value], *leading: str) -> Callable[..., Tensor]
         return tensor(spread(*map(tensor, tensors)))
 
     return apply
+
+
+def inputs(graph: Graph, variable: Any) -> Tensor:
+    """New input nodes, of the shape and the type of a jaxpr's variable or of an array."""
+    aval = getattr(variable, "aval", variable)
+    kind = kind_of(aval)
+    return filled([graph.new("input", kind, (), graph.top) for _ in range(aval.size)], aval.shape)

@@ -2,8 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import gymnasium as gym
@@ -17,6 +17,7 @@ from holdstep.envs.edits import DataMirror, Edits, ModelCopy
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.config import Config
 from holdstep.loop.footprint import check_fits
+from holdstep.loop.runner import Patience, Runner
 from holdstep.loop.state import EnvState, Outcome, Outputs, Start
 from holdstep.loop.tick import Tick
 from holdstep.physics.arrays import Array, tree_map
@@ -28,23 +29,18 @@ if TYPE_CHECKING:
 Seed = int | Sequence[int | None] | None
 
 
-class _Calls(NamedTuple):
-    """The tick's functions, compiled where the backend has a compiler."""
-
-    reset: Callable[..., EnvState]
-    restart: Callable[..., EnvState]
-    step: Callable[..., tuple[EnvState, Outcome, Outputs]]
-    moved_to: Callable[..., EnvState]
-
-
 class Session:
-    """Checks users' input, runs the tick, and returns NumPy. Bad input changes nothing."""
+    """Checks users' input, runs the tick, and returns NumPy. Bad input changes nothing.
+
+    The next call may overwrite `state`, and what `reset` and `step` have returned.
+    """
 
     def __init__(
         self, config: Config, num_envs: int, mode: AutoresetMode = AutoresetMode.DISABLED
     ) -> None:
         num_envs = checks.count("num_envs", num_envs)
-        self._open(Blueprint(config, num_envs), num_envs, mode, None, {})
+        blueprint = Blueprint(config, num_envs)
+        self._open(blueprint, num_envs, mode, None, {}, Patience(blueprint))
 
     def _open(
         self,
@@ -53,7 +49,9 @@ class Session:
         mode: AutoresetMode,
         state: EnvState | None,
         curriculum: dict[str, Array],
+        patience: Patience,
     ) -> None:
+        self._patience = patience
         self.blueprint = blueprint
         self.num_envs = num_envs
         self.mode = mode
@@ -69,7 +67,7 @@ class Session:
         # Engines are rebuilt. A task may hold lambdas, which plain pickle refuses.
         self.follow_edits()
         state = tree_map(np.asarray, self.state)
-        parts = self.blueprint, self.num_envs, self.mode, state, self._curriculum
+        parts = self.blueprint, self.num_envs, self.mode, state, self._curriculum, self._patience
         return bytes(cloudpickle.dumps(parts))
 
     def __setstate__(self, stored: bytes) -> None:
@@ -92,10 +90,8 @@ class Session:
         return tick
 
     @functools.cached_property
-    def _calls(self) -> _Calls:
-        tick = self.tick
-        step = functools.partial(tick.step, mode=self.mode)
-        return _Calls._make(map(tick.flow.compile, (tick.reset, tick.restart, step, tick.moved_to)))
+    def runner(self) -> Runner:
+        return Runner(self.tick, self.mode, self._patience)
 
     @functools.cached_property
     def viewer(self) -> "Viewer":
@@ -105,7 +101,7 @@ class Session:
 
     def close(self) -> None:
         """End the threads and the window. Any later use starts them again."""
-        for name in ("tick", "viewer"):
+        for name in ("tick", "runner", "viewer"):
             if name in vars(self):
                 getattr(self, name).close()
         vars(self).pop("viewer", None)
@@ -122,23 +118,23 @@ class Session:
         start = read_start(self.tick, options, self.num_envs)
         keys = episode_keys(seed, self.num_envs, None if self.state is None else self.state.keys)
         if mask is None:
-            self.state = self._calls.reset(keys, start, self.curriculum)
+            self.state = self.runner.reset(keys, start, self.curriculum)
         else:
             mask = np.asarray(mask)
             if mask.shape != (self.num_envs,) or mask.dtype != bool:
                 raise ValueError(f"reset_mask must be {self.num_envs} booleans, not {mask!r}.")
-            self.state = self._calls.restart(self.current(), mask, keys, start)
+            self.state = self.runner.restart(self.current(), mask, keys, start)
         self._show_in_mirrors()
         return self.tick.flow.to_host(self.current().outputs)
 
     def step(self, action: Array) -> tuple[Outputs, Outcome, Outputs]:
         """The outputs now, the outcome, and the outputs before any same-step reset."""
         self.follow_edits()
-        self.state, outcome, final = self._calls.step(self.current(), action)
+        self.state, outcome, final = self.runner.step(self.current(), action)
         self._show_in_mirrors()
-        outputs, outcome = self.tick.flow.to_host((self.current().outputs, outcome))
         if self.mode is AutoresetMode.SAME_STEP:
-            return outputs, outcome, self.tick.flow.to_host(final)
+            return self.tick.flow.to_host((self.state.outputs, outcome, final))
+        outputs, outcome = self.tick.flow.to_host((self.state.outputs, outcome))
         return outputs, outcome, outputs
 
     def current(self) -> EnvState:
@@ -195,6 +191,7 @@ class Session:
                 self.tick.reset_cache.clear()
                 if self.blueprint.is_on_device:
                     self._drop_tick()
+                self.runner.forget()
         if self._mirrors and self.state is not None:
             edited = {i: mirror.edited() for i, mirror in self._mirrors.items()}
             self.move({i: row for i, row in edited.items() if row is not None})
@@ -206,8 +203,10 @@ class Session:
         self._drop_tick()
 
     def _drop_tick(self) -> None:
+        if "runner" in vars(self):
+            self.runner.forget()
         self.close()
-        for name in ("tick", "_calls"):
+        for name in ("tick", "runner"):
             vars(self).pop(name, None)
 
     def move(self, rows: dict[int, Array]) -> None:
@@ -222,8 +221,8 @@ class Session:
         if fresh.any():
             goal = None if self.blueprint.task.goal_joints else state.goal
             start = Start(*self.tick.setup.split(sim[:, self.tick.engine.state]), goal)
-            state = self._calls.restart(state, fresh, state.keys, start)
-        self.state = self._calls.moved_to(state, sim)
+            state = self.runner.restart(state, fresh, state.keys, start)
+        self.state = self.runner.moved_to(state, sim)
         self._show_in_mirrors()
 
     def _show_in_mirrors(self) -> None:

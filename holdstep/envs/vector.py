@@ -101,7 +101,13 @@ class HoldstepVectorEnv(EnvBase, gym.vector.VectorEnv[Any, np.ndarray, np.ndarra
             }
         if self.render_mode == "human":
             self.render()
-        return self._observation(outputs.obs), reward, terminated, truncated, info
+        return (
+            self._observation(outputs.obs),
+            reward.copy(),
+            terminated.copy(),
+            truncated.copy(),
+            info,
+        )
 
     def render(self) -> Any:
         """A picture of each env in "rgb_array" mode. In "human" mode a window shows the first."""

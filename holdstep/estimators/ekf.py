@@ -116,7 +116,7 @@ class Ekf(Predictor):
             ).reshape(n, nx, -1) / reach  # G'
             information = information + slopes @ slopes.swapaxes(1, 2)
             pull = pull + times(xp, slopes, (residual * weight).reshape(n, -1))
-        gain = xp.linalg.solve(information, spread).swapaxes(1, 2)
+        gain = setup.flow.solve(information, spread).swapaxes(1, 2)
         state = plant.space.plus(xp, mean, times(xp, gain, pull))
         covariance = gain @ spread
         swing = (mean - belief.sim[:, plant.state])[:, model.nq : model.nq + model.nv]

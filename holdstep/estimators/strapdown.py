@@ -200,7 +200,7 @@ class Strapdown:
         xp = self.xp
         crossed = state.covariance[:, errors] * weight[..., None]
         innovation = crossed[:, :, errors] * weight[:, None] + np.eye(len(errors))
-        gain = xp.linalg.solve(innovation, crossed).swapaxes(1, 2)
+        gain = self.setup.flow.solve(innovation, crossed).swapaxes(1, 2)
         change = times(xp, gain, residual * weight).reshape(-1, 5, 3)
         covariance = state.covariance - gain @ crossed
         # The heading is not observable, and a correction that leaks into it only adds error.

@@ -51,7 +51,9 @@ class Episodes(ABC):
 
 class OwnEpisodes(Episodes):
     def __init__(self, setup: EnvSetup, most: int) -> None:
-        self.session = Session(setup.config(), most)
+        config = setup.config()
+        # Episodes end before compiling would pay, and a score must not depend on those before it.
+        self.session = Session(config.replace(compiled=bool(config.compiled)), most)
         blueprint = self.session.blueprint
         if blueprint.horizon == FOREVER:
             raise ValueError("An endless episode cannot be evaluated. Give episode_seconds.")

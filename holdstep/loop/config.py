@@ -59,6 +59,7 @@ class Config:
     qderiv: bool = False
     flat_info: bool = False
     backend: str = "cpu"
+    compiled: bool | None = None
     render_mode: str | None = None
     width: int = 480
     height: int = 480
@@ -81,6 +82,8 @@ class Config:
             checks.choose("render_mode", self.render_mode, RENDER_MODES)
         for name in ("qderiv", "flat_info"):
             _check_kind(name, getattr(self, name), False)
+        if self.compiled is not None:
+            _check_kind("compiled", self.compiled, False)
         checks.choose("backend", self.backend, [*BACKENDS, "auto"])
         checks.count("history", self.history, 0, LONGEST_HISTORY)
         checks.count("width", self.width, 1, 8192)

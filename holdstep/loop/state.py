@@ -1,5 +1,6 @@
 """The tick's state and results. Every array in them has a leading env axis."""
 
+import warnings
 from typing import Any, NamedTuple
 
 from holdstep.loop.perception import Percept
@@ -69,3 +70,19 @@ class Outcome(NamedTuple):
     terminated: Array
     truncated: Array
     diverged: Array
+
+
+class Blame(NamedTuple):
+    """The envs that diverged though their physics was sound, and those whose reward did it."""
+
+    task: Array
+    reward: Array
+
+    def warn(self) -> None:
+        if self.task.any():
+            warnings.warn(
+                f"The task's {'reward' if self.reward.any() else 'observation'} is NaN or infinite "
+                "at a sound state. Such an episode ends, with info['diverged'].",
+                RuntimeWarning,
+                stacklevel=1,
+            )

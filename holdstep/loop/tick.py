@@ -1,22 +1,22 @@
 """The tick, written once: clip, hold for the substeps, refresh, sense, estimate, observe.
 
-Every function here is pure and batch-first. On `cpu` the arrays are NumPy's, and on the other
-backends the same code is traced into one compiled call.
+Every function here is pure and batch-first. It runs on NumPy's arrays, and the same code is traced
+for a device, and for `compiled_tick`.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from holdstep.estimators.base import Estimate
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.perception import Known, Perception
 from holdstep.loop.reset_cache import ResetCache
-from holdstep.loop.state import Controller, EnvState, Outcome, Outputs, Start
+from holdstep.loop.state import Blame, Controller, EnvState, Outcome, Outputs, Start
+from holdstep.loop.stepping import Stepping
 from holdstep.physics.arrays import Array
-from holdstep.physics.engine import Advance, Fields
+from holdstep.physics.dynamics import Dynamics
+from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.signals.channel import as_slice
 from holdstep.signals.commands import CommandPath
 from holdstep.signals.random import Purpose, Rng, next_episode
@@ -24,17 +24,20 @@ from holdstep.signals.sensing import Readings, Sensing, SensingState
 from holdstep.tasks.view import View
 
 
-class Tick:
-    def __init__(self, blueprint: Blueprint) -> None:
+class Tick(Stepping):
+    def __init__(
+        self, blueprint: Blueprint, dynamics: Dynamics | None = None, engine: Engine | None = None
+    ) -> None:
+        """`dynamics` is the estimator's and `engine` the plant's. By default it builds both."""
         blueprint.check_complete()
         self.blueprint = blueprint
         self.task = blueprint.task
         self.hooks = blueprint.hooks
         self.clock = blueprint.clock
-        self.dynamics = blueprint.dynamics()
+        self.dynamics = dynamics or blueprint.dynamics()
         self.setup = blueprint.setup(self.dynamics)
         # Its own engine, so that the estimator's never holds a randomised parameter.
-        self.engine = self.dynamics.engine.variant(blueprint.model)
+        self.engine = engine or self.dynamics.engine.variant(blueprint.model)
         self.flow = self.engine.flow
         self.xp = self.engine.xp
         self.estimator = blueprint.estimator
@@ -126,7 +129,15 @@ class Tick:
     def advance(
         self, state: EnvState, action: Array, idle: Array | None = None
     ) -> tuple[EnvState, Outcome]:
-        """One tick with no reset. Envs in `idle` are not simulated, and their results are void."""
+        """One tick with no reset. Envs in `idle` are not simulated, and their states are void."""
+        moved, outcome, blame = self.advance_and_blame(state, action, idle)
+        if self.xp is np and blame is not None:
+            blame.warn()
+        return moved, outcome
+
+    def advance_and_blame(
+        self, state: EnvState, action: Array, idle: Array | None
+    ) -> tuple[EnvState, Outcome, Blame | None]:
         xp = self.xp
         hooks = self.hooks
         ticks = state.ticks + 1
@@ -167,13 +178,17 @@ class Tick:
             ),
         )
         diverged = run.diverged | ~xp.isfinite(obs.sum(axis=1) + reward)
+        blame = None
         if self.flow.any(diverged):
-            if xp is np:
-                _warn_of_nan(reward, diverged & ~run.diverged & (True if idle is None else ~idle))
+            sound = diverged & ~run.diverged & (True if idle is None else ~idle)
+            blame = Blame(sound, sound & ~xp.isfinite(reward))
             moved = self._end_where_sound(state, moved, diverged)
             reward = xp.where(diverged, 0, reward)
             terminated = terminated | diverged
-        return moved, Outcome(reward, terminated, truncated, diverged)
+        flags = terminated, truncated, diverged
+        if idle is None:
+            return moved, Outcome(reward, *flags), blame
+        return moved, Outcome(xp.where(idle, 0, reward), *(flag & ~idle for flag in flags)), blame
 
     def _simulate(self, state: EnvState, acting: Array, idle: Array | None) -> Advance:
         sim = state.sim
@@ -272,22 +287,6 @@ class Tick:
             return self.flow.merge(mask, fresh, state)
         given = keys, start, state.curriculum
         return self.flow.masked(mask, lambda rows: self.reset(*rows), given, state)
-
-    def step(
-        self, state: EnvState, action: Array, mode: AutoresetMode
-    ) -> tuple[EnvState, Outcome, Outputs]:
-        """One tick with autoreset. Also returns the outputs before any reset of this tick."""
-        if mode is AutoresetMode.NEXT_STEP and self.flow.any(state.done):
-            moved, outcome = self.advance(state, action, idle=state.done)
-            live = ~state.done
-            outcome = Outcome(
-                self.xp.where(live, outcome.reward, 0), *(flag & live for flag in outcome[1:])
-            )
-            return self.restart(moved, state.done), outcome, moved.outputs
-        moved, outcome = self.advance(state, action)
-        if mode is AutoresetMode.SAME_STEP:
-            return self.restart(moved, moved.done), outcome, moved.outputs
-        return moved, outcome, moved.outputs
 
     def moved_to(self, state: EnvState, sim: Array) -> EnvState:
         """`state` with its physics put at `sim`. The sensors will see that as a jump."""
@@ -389,15 +388,3 @@ class Tick:
             for key in [key for key, value in info.items() if type(value) is dict]:
                 info |= {f"{key}/{name}": value for name, value in info.pop(key).items()}
         return info
-
-
-def _warn_of_nan(reward: Array, blameless: Array) -> None:
-    """`blameless` marks the envs that ended though their physics was sound."""
-    if blameless.any():
-        what = "observation" if np.isfinite(reward[blameless]).all() else "reward"
-        warnings.warn(
-            f"The task's {what} is NaN or infinite at a sound state. Such an episode ends, with "
-            "info['diverged'].",
-            RuntimeWarning,
-            stacklevel=1,
-        )

@@ -28,6 +28,13 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     return mapped
 
 
+def leaves(tree: Any) -> list[Array]:
+    """The arrays of a tree, in the order in which `tree_map` meets them."""
+    found: list[Array] = []
+    tree_map(found.append, tree)
+    return found
+
+
 def push(xp: ModuleType, queue: Array, new: Array) -> Array:
     """Append `new` (n, k, ...) to `queue` (n, length, ...) and keep the last `length` entries."""
     length = queue.shape[1]
@@ -62,13 +69,11 @@ class Flow:
 
     def scan(self, step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> Any:
         """`jax.lax.scan` along axis 1 of `xs`, since axis 0 is the batch."""
-        lengths: list[int] = []
-        tree_map(lambda x: lengths.append(x.shape[1]), xs)
         outputs = []
-        for k in range(lengths[0]):
+        for k in range(leaves(xs)[0].shape[1]):
             carry, output = step(carry, tree_map(functools.partial(_column, k), xs))
             outputs.append(output)
-        return carry, tree_map(lambda *ys: np.stack(ys, axis=1), *outputs)
+        return carry, tree_map(lambda *ys: self.xp.stack(ys, axis=1), *outputs)
 
     def masked(self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree) -> Tree:
         """`old` with the rows in `mask` replaced by those of `compute(inputs)`."""
@@ -95,6 +100,10 @@ class Flow:
         for index, values in columns:
             array[:, index] = values
         return array
+
+    def solve(self, matrix: Array, sides: Array) -> Array:
+        """x with `matrix` x = `sides`, for (n, m, m) matrices that are positive definite."""
+        return np.linalg.solve(matrix, sides)
 
     def compile(self, function: Tree) -> Tree:
         """`function` as one compiled call, where there is a compiler."""

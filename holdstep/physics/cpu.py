@@ -68,6 +68,10 @@ class CpuEngine(Engine):
         for name in ("_qderiv", "_balance"):
             vars(self).pop(name, None)
 
+    def parameters(self, fields: Fields) -> Fields:
+        """The pool derives the constants that follow from them."""
+        return fields
+
     def start(self, state: Array, ctrl: Array) -> Array:
         sim = super().start(state, ctrl)
         return sim if self._sleep is None else np.hstack([sim, self._sleep(sim[:, self.qpos])])

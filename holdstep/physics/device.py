@@ -14,7 +14,6 @@ import numpy as np
 from holdstep.physics.arrays import Array
 from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.engine import LARGEST, Advance, Engine, Fields
-from holdstep.physics.inertia import MassConstants
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.manifold import BALL, FREE
 from holdstep.physics.model import closed_chain_rows, ctrl_bounds, disabled, without_history
@@ -114,15 +113,6 @@ class MjxEngine(Engine):
             return function(model.replace(**fields) if fields else model, data, *row)
 
         return jax.vmap(one)(sim, params, *rows)
-
-    def parameters(self, fields: Fields) -> Fields:
-        if "body_mass" not in fields:
-            return fields
-        return fields | self._constants(jnp, fields["body_mass"], fields["body_inertia"])
-
-    @functools.cached_property
-    def _constants(self) -> MassConstants:
-        return MassConstants(self.model)
 
     def step_one(self, model: Any, data: Any, command: Array) -> Any:
         nu = self.model.nu

@@ -1,5 +1,6 @@
 """JAX's control flow, and its on-disk cache of compiled programs."""
 
+import functools
 import gc
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +63,11 @@ class DeviceFlow(Flow):
         for index, values in columns:
             result = result.at[:, index].set(jnp.asarray(values, result.dtype))
         return result
+
+    def solve(self, matrix: Array, sides: Array) -> Array:
+        lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        solve = functools.partial(jax.lax.linalg.triangular_solve, left_side=True, lower=True)
+        return solve(lower, solve(lower, sides), transpose_a=True)
 
     def compile(self, function: Any) -> Any:
         def precise(*arguments: Any) -> Any:

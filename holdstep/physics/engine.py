@@ -1,5 +1,6 @@
 """What a backend provides: batched, pure functions of MuJoCo's integration state."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import mujoco
 import numpy as np
 
 from holdstep.physics.arrays import Array, Flow
+from holdstep.physics.inertia import MassConstants
 from holdstep.physics.keyframes import Keyframe, keyframe_data
 from holdstep.physics.manifold import Manifold
 from holdstep.physics.model import without_history
@@ -114,7 +116,13 @@ class Engine(ABC):
 
     def parameters(self, fields: Fields) -> Fields:
         """`params` for models that differ from the nominal one in `fields`."""
-        return fields
+        if "body_mass" not in fields:
+            return fields
+        return fields | self._constants(self.xp, fields["body_mass"], fields["body_inertia"])
+
+    @functools.cached_property
+    def _constants(self) -> MassConstants:
+        return MassConstants(self.model)
 
     @abstractmethod
     def advance(

@@ -10,7 +10,6 @@ import mujoco
 import numpy as np
 
 from holdstep.physics.arrays import Array
-from holdstep.physics.engine import Fields
 from holdstep.physics.manifold import BALL
 from holdstep.physics.model import dense
 
@@ -46,7 +45,7 @@ class MassConstants:
         diagonal = xp.concatenate([xp.repeat(mass[..., None], 3, axis=-1), inertia], axis=-1)
         return xp.einsum("bki,nbk,bkj->nij", self.jacobians, diagonal, self.jacobians)
 
-    def _weights(self, xp: ModuleType, mass: Array, inertia: Array) -> Fields:
+    def _weights(self, xp: ModuleType, mass: Array, inertia: Array) -> dict[str, Array]:
         inverse = xp.linalg.inv(self.armature + self._body_inertia(xp, mass, inertia))
         bodies = xp.einsum("bki,nij,bkj->nbk", self.jacobians, inverse, self.jacobians)
         return {
@@ -55,7 +54,7 @@ class MassConstants:
             "tendon_invweight0": xp.einsum("ti,nij,tj->nt", self.tendons, inverse, self.tendons),
         }
 
-    def __call__(self, xp: ModuleType, mass: Array, inertia: Array) -> Fields:
+    def __call__(self, xp: ModuleType, mass: Array, inertia: Array) -> dict[str, Array]:
         # As ratios to the nominal model, so that MuJoCo's special cases carry over.
         constants = {
             name: weight * (getattr(self.model, name) / np.maximum(self.nominal[name], 1e-30))

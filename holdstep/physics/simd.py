@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,10 @@ import numpy as np
 
 from holdstep.compiler.cache import cached, sources
 from holdstep.compiler.graph import Unsupported
-from holdstep.compiler.kernel import Code, Kernel
+from holdstep.compiler.kernel import Code, Kernel, Threads
 from holdstep.physics.arrays import HOST, Array
 from holdstep.physics.cpu import CpuEngine
 from holdstep.physics.engine import LARGEST, Advance, Engine, Fields
-from holdstep.physics.inertia import MassConstants
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import without_history
 from holdstep.physics.pool import cores
@@ -52,7 +50,7 @@ def compiler_refusal(model: mujoco.MjModel, sensors: bool = False) -> str | None
 class SimdEngine(Engine):
     """It takes and gives NumPy arrays, and computes in float32.
 
-    Forces and their derivatives, which need no solver, are those of `cpu`.
+    Jacobians are those of `cpu`, and so are the forces that need no solver.
     """
 
     backend = "simd"
@@ -62,16 +60,11 @@ class SimdEngine(Engine):
         super().__init__(model, keyframe)
         self._exact = CpuEngine(model, keyframe)
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
-        self._threads = cores()
-
-    @functools.cached_property
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(max(1, self._threads - 1))
+        self._threads = Threads(cores())
 
     def close(self) -> None:
         self._exact.close()
-        if pool := vars(self).pop("_pool", None):
-            pool.shutdown()
+        self._threads.close()
 
     def _kernel(self, name: str, params: Fields, *options: Any) -> Callable[..., list[Array]]:
         shapes = {field: values.shape[1:] for field, values in params.items()}
@@ -79,16 +72,7 @@ class SimdEngine(Engine):
 
         if key not in self._kernels:
             self._kernels[key] = _kernel(self.model, name, *options, shapes)
-        return functools.partial(self._kernels[key], pool=self._pool, threads=self._threads)
-
-    def parameters(self, fields: Fields) -> Fields:
-        if "body_mass" not in fields:
-            return fields
-        return fields | self._constants(np, fields["body_mass"], fields["body_inertia"])
-
-    @functools.cached_property
-    def _constants(self) -> MassConstants:
-        return MassConstants(self.model)
+        return functools.partial(self._kernels[key], threads=self._threads)
 
     def advance(
         self,

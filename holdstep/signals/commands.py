@@ -10,7 +10,7 @@ from holdstep import checks
 from holdstep.checks import Range
 from holdstep.physics.arrays import Array, push
 from holdstep.signals.clock import Clock
-from holdstep.signals.random import Block, Purpose, Rng, Stream
+from holdstep.signals.random import Purpose, Rng, Stream
 from holdstep.signals.sensor import Delayed, add_delays
 
 
@@ -37,7 +37,6 @@ class Commands(NamedTuple):
     sent: Array  # (n, slots, nu), oldest first
     lags: Array | None  # (n, slots): each one's delay in substeps, if those differ
     lag: Array | None  # (n,): the episode's delay in substeps
-    block: Block | None
 
 
 class CommandPath:
@@ -71,9 +70,9 @@ class CommandPath:
             return None
         sent = neutral[:, None].repeat(self.slots, axis=1)
         if keys is None or not self.is_random:
-            return Commands(sent, None, None, None)
+            return Commands(sent, None, None)
         lag = Rng(self.xp, keys, self._stream).uniform(*self.clock.steps(self.link.delays))
-        return Commands(sent, self.xp.zeros(sent.shape[:2]), lag, self._draws.init(keys)[0])
+        return Commands(sent, self.xp.zeros(sent.shape[:2]), lag)
 
     def update(
         self,
@@ -87,20 +86,18 @@ class CommandPath:
             return None, ctrl
         xp = self.xp
         lags = state.lags
-        block = state.block
         lag = state.lag
         if lags is not None and lag is not None:
             if self._draws.uniforms:
                 assert keys is not None and tick is not None
-                block, draws = self._draws.update(block, keys, tick)
-                late, luck = draws.uniform.T
+                late, luck = self._draws.in_turn(keys, tick).uniform.T
                 # A lost command is the same as the one before it, arriving when that one does.
                 lost = luck < self.link.dropout
                 before = xp.maximum(lags[:, -1] - self.clock.substeps, 0)
                 lag = xp.where(lost, before, lag + late * self.clock.steps(self.link.jitter))
                 ctrl = xp.where(lost[:, None], state.sent[:, -1], ctrl)
             lags = push(xp, lags, lag[:, None])
-        state = Commands(push(xp, state.sent, ctrl[:, None]), lags, state.lag, block)
+        state = Commands(push(xp, state.sent, ctrl[:, None]), lags, state.lag)
         return state, self._acting(state)
 
     def _acting(self, state: Commands) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from holdstep import checks
-from holdstep.physics.arrays import Array, pick
+from holdstep.physics.arrays import HOST, Array, pick
 
 _U32 = [np.array(k, np.uint32) for k in range(33)]  # 0-d arrays are NumPy's cheapest operands
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -102,19 +102,16 @@ class Draws(NamedTuple):
 _NO_DRAWS = Draws(np.zeros((0, 0)), np.zeros((0, 0)))
 
 
-class Block(NamedTuple):
+class _Block(NamedTuple):
     """The draws of each env's coming samples."""
 
+    keys: Array
     first: Array  # (n,): the sample that it starts at
     values: Array  # (n, samples, draws)
 
 
 class Stream:
-    """A fixed number of normal and uniform draws for each env and sample.
-
-    NumPy's cost is mostly per call, so there `init` and `update` draw a block of samples ahead.
-    That changes no value.
-    """
+    """A fixed number of normal and uniform draws for each env and sample."""
 
     def __init__(self, xp: ModuleType, stream: int, normals: int, uniforms: int = 0) -> None:
         self.xp = xp
@@ -123,7 +120,8 @@ class Stream:
         self.uniforms = uniforms
         self._normal_pairs = -(-normals // 2)
         self._positions = np.arange(self._normal_pairs + -(-uniforms // 2))
-        self._ahead = max(1, min(16, _BLOCK // max(1, normals + uniforms))) if xp is np else 1
+        self._ahead = min(16, _BLOCK // max(1, normals + uniforms)) if xp is np else 0
+        self._block: _Block | None = None
 
     def __call__(self, keys: Array, sample: Array) -> Draws:
         """The draws of sample `sample[i]` of env i."""
@@ -131,22 +129,29 @@ class Stream:
             return _NO_DRAWS
         return self._split(self._draw(keys, sample, 1)[:, 0])
 
-    def init(self, keys: Array) -> tuple[Block | None, Draws]:
-        """The block for a new episode, and its sample 0."""
-        first = self.xp.zeros(len(keys), np.int32)
-        if self._ahead == 1 or not len(self._positions):
-            return None, self(keys, first)
-        block = Block(first, self._draw(keys, first, self._ahead))
-        return block, self._split(block.values[:, 0])
+    def in_turn(self, keys: Array, sample: Array) -> Draws:
+        """The same, where each call is mostly for the sample after the last call's.
 
-    def update(self, block: Block | None, keys: Array, sample: Array) -> tuple[Block | None, Draws]:
-        if block is None:
-            return None, self(keys, sample)
-        offset = sample - block.first
-        if np.count_nonzero(offset >= self._ahead):
-            block = Block(sample, self._draw(keys, sample, self._ahead))
-            offset = 0 * offset
-        return block, self._split(pick(np, block.values, offset))
+        NumPy's cost is mostly per call, so there it draws a block of samples ahead.
+        """
+        if self._ahead < 2 or not len(self._positions):
+            return self(keys, sample)
+        block = self._block
+        if (
+            block is None
+            or block.keys.shape != keys.shape
+            or (sample - block.first).max() >= self._ahead
+        ):
+            block = self._drawn_from((keys, sample))
+        elif block.keys.tobytes() != keys.tobytes() or (sample < block.first).any():
+            stale = (block.keys != keys).any(axis=1) | (sample < block.first)
+            block = HOST.masked(stale, self._drawn_from, (keys, sample), block)
+        self._block = block
+        return self._split(pick(np, block.values, sample - block.first))
+
+    def _drawn_from(self, start: tuple[Array, Array]) -> _Block:
+        keys, first = start
+        return _Block(keys.copy(), first.copy(), self._draw(keys, first, self._ahead))
 
     def _split(self, values: Array) -> Draws:
         values = self.xp.asarray(values, float)
@@ -191,7 +196,8 @@ class Rng:
     def _take(self, count: int) -> tuple[Array, ...]:
         """`count` pairs of uniform draws, as two (count, n, 1) arrays."""
         if not self._pairs or self._used + count > self._drawn:
-            ahead = self._PAIRS if self.n <= 32 else 0  # spares NumPy calls, and changes no value
+            # This spares NumPy calls, and changes no value.
+            ahead = self._PAIRS if self.xp is np and self.n <= 32 else 0
             self._first = self._used
             self._drawn = self._used + max(count, ahead)
             positions = np.arange(self._first, self._drawn)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +10,12 @@ from holdstep.signals.channel import Channel, as_slice
 from holdstep.signals.clock import Clock
 from holdstep.signals.packets import Packets
 from holdstep.signals.pipeline import Pipeline, PipelineState
-from holdstep.signals.random import Block, Draws, Purpose, Rng, Stream
+from holdstep.signals.random import Draws, Purpose, Rng, Stream
 
 Readings = dict[str, Packets]  # by sensor name
 
 
-class SensingState(NamedTuple):
-    block: Block | None
-    pipelines: tuple[PipelineState, ...]
+SensingState = tuple[PipelineState, ...]
 
 
 class Sensing:
@@ -81,12 +78,12 @@ class Sensing:
         rng = Rng(self.xp, keys, self._stream)
         pipelines = []
         readings = {}
-        block, draws = self._draws.init(keys)
+        draws = self._draws(keys, self.xp.zeros(len(keys), np.int32))
         shared = Rng(self.xp, keys, Purpose.SHARED_DELAY).uniform(size=1) if self._shares else 0.0
         for name, pipeline, value, own in self._inputs(draws, state, sensordata):
             started, readings[name] = pipeline.init(value, rng, own, shared)
             pipelines.append(started)
-        return SensingState(block, tuple(pipelines)), readings
+        return tuple(pipelines), readings
 
     def update(
         self,
@@ -99,9 +96,9 @@ class Sensing:
         """End tick `tick`, given traces of (n, substeps, ...), or of (n, 1, ...) if not needed."""
         pipelines = []
         readings = {}
-        block, draws = self._draws.update(sensed.block, keys, tick)
+        draws = self._draws.in_turn(keys, tick)
         inputs = self._inputs(draws, states, sensordata)
-        for state, (name, pipeline, trace, own) in zip(sensed.pipelines, inputs, strict=True):
+        for state, (name, pipeline, trace, own) in zip(sensed, inputs, strict=True):
             after, readings[name] = pipeline.update(state, tick, trace, own)
             pipelines.append(after)
-        return SensingState(block, tuple(pipelines)), readings
+        return tuple(pipelines), readings

@@ -127,7 +127,7 @@ def is_zero(value: Value) -> bool:
 class HostCall(NamedTuple):
     """A call out to Python. Its `results` are input nodes."""
 
-    function: Any
+    bind: Any
     arguments: list[tuple[str, np.ndarray]]  # each one's kind and values, like the next
     results: list[tuple[str, np.ndarray]]
 

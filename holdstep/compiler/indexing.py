@@ -46,6 +46,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "pad": _pad,
     "reshape": _reshape,
     "copy": lambda x: x,
+    "device_put": lambda *xs, **_: xs,
     "stop_gradient": lambda x: x,
     "squeeze": lambda x, dimensions: x.squeeze(tuple(dimensions)),
     "transpose": lambda x, permutation: x.transpose(permutation),

@@ -125,6 +125,33 @@ class Kernel:
         self.code = code
         self._native = Native(code.machine_code, code.lanes, code.operations)
 
+    def results(self, n: int, steps: int, unwanted: Collection[int] = ()) -> list[np.ndarray]:
+        """Arrays for the results. The `unwanted` ones, by index, have no steps."""
+        code = self.code
+        leads = [
+            (n,) if k < code.carried else (n, steps * (k not in unwanted))
+            for k in range(len(code.outputs))
+        ]
+        return [
+            np.empty((*lead, *port.shape)) for lead, port in zip(leads, code.outputs, strict=True)
+        ]
+
+    def bound(
+        self,
+        arguments: Sequence[np.ndarray],
+        results: Sequence[np.ndarray],
+        steps: int,
+        threads: Threads,
+    ) -> Callable[[], None]:
+        """A call on these arrays, in which a row's values of one step lie side by side."""
+        code = self.code
+        stepped = [code.carried <= k < code.carried + code.stepped for k in range(len(arguments))]
+        stepped += [k >= code.carried for k in range(len(results))]
+        arrays = [
+            a if own else a[:, None] for a, own in zip((*arguments, *results), stepped, strict=True)
+        ]
+        return self._native.bound(arrays, threads, steps)
+
     def __call__(
         self,
         *arguments: np.ndarray,
@@ -132,23 +159,14 @@ class Kernel:
         unwanted: Collection[int] = (),
         threads: Threads = ALONE,
     ) -> list[np.ndarray]:
-        """The `unwanted` results, by index, come back empty."""
         code = self.code
         n = len(arguments[0])
         if steps < 1:
             raise ValueError(f"steps must be at least 1, not {steps}.")
-        arrays = []
         for k, (port, argument) in enumerate(zip(code.inputs, arguments, strict=True)):
-            each_step = code.carried <= k < code.carried + code.stepped
-            shape = (n, *[steps] * each_step, *port.shape)
+            shape = (n, *[steps] * (code.carried <= k < code.carried + code.stepped), *port.shape)
             if argument.shape != shape:
                 raise ValueError(f"Argument {k} has shape {argument.shape}, and must have {shape}.")
-            array = np.asarray(argument, float).reshape(n, steps if each_step else 1, port.size)
-            arrays.append(array if array.strides[2] == 8 else np.ascontiguousarray(array))
-        results = []
-        for k, port in enumerate(code.outputs):
-            lead = (n * (k not in unwanted), 1 if k < code.carried else steps)
-            arrays.append(np.empty((*lead, port.size)))
-            results.append(arrays[-1].reshape(*lead[: 1 + (k >= code.carried)], *port.shape))
-        self._native.bound(arrays, threads, steps)()
+        results = self.results(n, steps, unwanted)
+        self.bound([np.ascontiguousarray(a, float) for a in arguments], results, steps, threads)()
         return results

@@ -54,7 +54,7 @@ def _equation(graph: Graph, equation: Any, xs: Tensors) -> Any:
     if name == "on_host":
         made = [inputs(graph, variable) for variable in equation.outvars]
         typed = (list(zip(*pair, strict=True)) for pair in ((kinds, xs), (results, made)))
-        graph.calls.append(HostCall(params["function"], *typed))
+        graph.calls.append(HostCall(params["bind"], *typed))
         return made
     if name == "dot_general" and kinds != results * 2:
         xs = [each(graph.unary, "convert", results[0])(x) for x in xs]

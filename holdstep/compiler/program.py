@@ -1,9 +1,8 @@
 """Running a staged function in place, on a block of memory with one record for each row."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +27,13 @@ class Field(NamedTuple):
         return self.offset + -(-self.size * BITS[self.kind] // 64) * 8
 
 
+Run = Callable[[], None]
+# From arrays of arguments and of results, to what computes the latter from the former, in place.
+Bind = Callable[[list[np.ndarray], list[np.ndarray]], Run]
+
+
 class Call(NamedTuple):
-    function: Callable[..., Sequence[np.ndarray]]
+    bind: Bind
     takes: list[Field]
     gives: list[Field]
 
@@ -64,22 +68,31 @@ class Frame:
         values = self.records[:, field.offset :].view(DTYPES[field.kind])[:, : field.size]
         return values.reshape(len(values), *field.shape)
 
-    def _bound(self, call: Call) -> Callable[[], None]:
+    def _bound(self, call: Call) -> Run:
         takes, gives = (list(map(self._view, fields)) for fields in call[1:])
-        if any(view.shape[1] != 1 for view in (*takes, *gives)):
-            return functools.partial(_call_joined, call.function, takes, gives)
-        return functools.partial(
-            _call, call.function, [view[:, 0] for view in takes], [view[:, 0] for view in gives]
-        )
+        if all(view.shape[1] == 1 for view in (*takes, *gives)):
+            return call.bind([view[:, 0] for view in takes], [view[:, 0] for view in gives])
+        # One row of the frame stands for several of the call's, which must be evenly spaced.
+        given, made = ([view.copy() for view in views] for views in (takes, gives))
+        run = call.bind(*([_joined(array) for array in arrays] for arrays in (given, made)))
+
+        def through_copies() -> None:
+            _copy(given, takes)
+            run()
+            _copy(gives, made)
+
+        return through_copies
 
 
-def _call(function: Any, takes: list[np.ndarray], gives: list[np.ndarray]) -> None:
-    for view, result in zip(gives, function(*takes), strict=True):
-        view[...] = result
+def copying(function: Callable[..., Sequence[np.ndarray]]) -> Bind:
+    """The `Bind` of a function that returns its results."""
+    return lambda takes, gives: lambda: _copy(gives, function(*takes))
 
 
-def _call_joined(function: Any, takes: list[np.ndarray], gives: list[np.ndarray]) -> None:
-    """Where one row of the frame stands for several of the function's."""
-    joined = [view.reshape(len(view) * view.shape[1], *view.shape[2:]) for view in takes]
-    for view, result in zip(gives, function(*joined), strict=True):
-        view[...] = result.reshape(view.shape)
+def _copy(targets: Sequence[np.ndarray], sources: Sequence[np.ndarray]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target[...] = source
+
+
+def _joined(array: np.ndarray) -> np.ndarray:
+    return array.reshape(len(array) * array.shape[1], *array.shape[2:])

@@ -18,7 +18,7 @@ from holdstep.compiler.driver import Span, driver
 from holdstep.compiler.graph import BITS, Graph, Node, Unsupported, Value
 from holdstep.compiler.kernel import Native
 from holdstep.compiler.llvm_ir import Module
-from holdstep.compiler.program import Call, Field, Program
+from holdstep.compiler.program import Bind, Call, Field, Program
 from holdstep.compiler.schedule import schedule
 
 MOST_NODES = 200_000  # beyond this, compiling takes longer than it is likely to save
@@ -26,16 +26,16 @@ Cell: TypeAlias = tuple[int, str]  # its offset in the record, and its kind
 
 _ON_HOST = core.Primitive("on_host")
 _ON_HOST.multiple_results = True
-_ON_HOST.def_abstract_eval(lambda *_, function, avals: avals)
+_ON_HOST.def_abstract_eval(lambda *_, bind, avals: avals)
 
 
-def on_host(function: Callable[..., Sequence[Any]], results: Sequence[Any], *arguments: Any) -> Any:
-    """`function(*arguments)` as a step of a trace. It gives arrays of the types of `results`.
+def on_host(bind: Bind, results: Sequence[Any], *arguments: Any) -> Any:
+    """A call of Python as a step of a trace. It gives arrays of the types of `results`.
 
     It is called once for all rows, with theirs joined along axis 0, and must keep them apart.
     """
     avals = tuple(jax.core.ShapedArray(result.shape, result.dtype) for result in results)
-    return _ON_HOST.bind(*arguments, function=function, avals=avals)
+    return _ON_HOST.bind(*arguments, bind=bind, avals=avals)
 
 
 class _Stage(NamedTuple):
@@ -88,7 +88,7 @@ class Staged:
             if type(value) is Node:
                 self._homes.setdefault(value, cell)
 
-    def _cut(self, function: Any, arguments: Any, results: Any) -> Call:
+    def _cut(self, bind: Bind, arguments: Any, results: Any) -> Call:
         takes = []
         new = []
         for kind, values in arguments:
@@ -101,7 +101,7 @@ class Staged:
         gives = [self._field(kind, nodes.shape) for kind, nodes in results]
         for field, values in (*new, *zip(gives, (nodes for _, nodes in results), strict=True)):
             self._settle(field, values)
-        return Call(function, takes, gives)
+        return Call(bind, takes, gives)
 
     def _add_stage(self, written: list[tuple[Field, np.ndarray]]) -> None:
         writes = [

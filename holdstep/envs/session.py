@@ -52,6 +52,7 @@ class Session:
         patience: Patience,
     ) -> None:
         self._patience = patience
+        self._is_on_device = blueprint.is_on_device
         self.blueprint = blueprint
         self.num_envs = num_envs
         self.mode = mode
@@ -131,10 +132,14 @@ class Session:
         """The outputs now, the outcome, and the outputs before any same-step reset."""
         self.follow_edits()
         self.state, outcome, final = self.runner.step(self.current(), action)
-        self._show_in_mirrors()
+        if self._mirrors:
+            self._show_in_mirrors()
+        shown = self.state.outputs, outcome, final
+        if not self._is_on_device:
+            return shown
         if self.mode is AutoresetMode.SAME_STEP:
-            return self.tick.flow.to_host((self.state.outputs, outcome, final))
-        outputs, outcome = self.tick.flow.to_host((self.state.outputs, outcome))
+            return self.tick.flow.to_host(shown)
+        outputs, outcome = self.tick.flow.to_host(shown[:2])
         return outputs, outcome, outputs
 
     def current(self) -> EnvState:

@@ -1,6 +1,8 @@
 """`gym.make`: one env, as a batch of one."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +12,13 @@ from holdstep import checks
 from holdstep.envs.base import OneEnv
 from holdstep.envs.session import Session
 from holdstep.loop.config import RENDER_MODES, Config
+from holdstep.loop.state import Outcome, Outputs
 from holdstep.tasks.base import Task
+
+
+class _Shown(NamedTuple):
+    outputs: Outputs | None
+    readers: list[Callable[[], Any]]  # of what `step` returns
 
 
 class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
@@ -18,6 +26,7 @@ class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
 
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}
     _rows = 0
+    _shown = _Shown(None, [])
 
     def __init__(self, task: type[Task] | str, **keywords: Any) -> None:
         self.session = Session(Config.from_keywords(task, **keywords), 1)
@@ -39,16 +48,24 @@ class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
     def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """One tick: the observation, the reward, terminated, truncated and `info`."""
         action = checks.action(action, self.action_space.shape or ())
-        outputs, (reward, terminated, truncated, diverged), _ = self.session.step(action[None])
+        outputs, outcome, _ = self.session.step(action[None])
         if self.render_mode == "human":
             self.render()
-        return (
-            self._observation(outputs.obs[0]),
-            reward.item(),
-            terminated.item(),
-            truncated.item(),
-            row_of(self.session.tick.info(outputs, diverged), 0),
-        )
+        if outputs is not self._shown.outputs:  # a compiled tick keeps giving the same arrays
+            self._shown = _Shown(outputs, self._readers(outputs, outcome))
+        obs, reward, terminated, truncated, info = self._shown.readers
+        return obs(), reward(), terminated(), truncated(), info()
+
+    def _readers(self, outputs: Outputs, outcome: Outcome) -> list[Callable[[], Any]]:
+        tick = self.session.tick
+        obs = tick.perception.layout.split(outputs.obs)
+        return [
+            _reader(part, 0) for part in (obs, *outcome[:3], tick.info(outputs, outcome.diverged))
+        ]
+
+    def __getstate__(self) -> Any:
+        vars(self).pop("_shown", None)
+        return super().__getstate__()
 
     def close(self) -> None:
         """End its threads and its window."""
@@ -57,10 +74,12 @@ class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
 
 def row_of(info: dict[str, Any], i: int) -> dict[str, Any]:
     """Env i's part of a batched `info`, sharing no memory with it."""
-    row = {}
-    for key, value in info.items():
-        if type(value) is dict:
-            row[key] = row_of(value, i)
-        else:
-            row[key] = value.item(i) if value.ndim == 1 else value[i].copy()
-    return row
+    return cast(dict[str, Any], _reader(info, i)())
+
+
+def _reader(tree: Any, i: int) -> Callable[[], Any]:
+    """What copies row i out of an array, or out of each in a dict."""
+    if type(tree) is not dict:
+        return functools.partial(tree.item, i) if tree.ndim == 1 else tree[i].copy
+    readers = [(key, _reader(value, i)) for key, value in tree.items()]
+    return lambda: {key: read() for key, read in readers}

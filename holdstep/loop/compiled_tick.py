@@ -13,22 +13,22 @@ from holdstep.physics.arrays import HOST, Array, Tree, tree_map
 from holdstep.physics.engine import Fields
 from holdstep.physics.in_place import InPlace, Rows
 from holdstep.physics.pool import cores
-from holdstep.physics.relay import Relay, relayed
+from holdstep.physics.relay import relay, relayed
 from holdstep.signals.random import next_episode
 
 
-def trace(tick: Tick, state: EnvState) -> tuple[InPlace, InPlace]:
+def trace(tick: Tick, state: EnvState, idles: bool = True) -> tuple[InPlace, InPlace]:
     """`advance` and `reset`, for states like `state`. It raises if they cannot be compiled."""
     example = tree_map(lambda x: x[:1].copy(), state)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # `tick` has given them
-        twin = Tick(tick.blueprint, relayed(tick.dynamics), Relay(tick.engine))
+        twin = Tick(tick.blueprint, relayed(tick.dynamics), relay(tick.engine))
 
     def typed(state: EnvState) -> EnvState:
         return tree_map(lambda was, new: twin.xp.asarray(new, was.dtype), example, state)
 
     def advance(state: EnvState, action: Array, idle: Array) -> tuple[Any, ...]:
-        moved, *rest = twin.advance_and_blame(state, action, idle)
+        moved, *rest = twin.advance_and_blame(state, action, idle if idles else None)
         return typed(moved), *rest
 
     def reset(keys: Array, curriculum: Fields) -> EnvState:
@@ -48,10 +48,11 @@ class CompiledTick(Stepping):
 
     flow = HOST
 
-    def __init__(self, tick: Tick, state: EnvState) -> None:
+    def __init__(self, tick: Tick, state: EnvState, idles: bool) -> None:
+        """`idles` says whether `advance` will be given `idle`."""
         self._tick = tick
         self._threads = Threads(cores())
-        self._advance, self._reset = trace(tick, state)
+        self._advance, self._reset = trace(tick, state, idles)
         self._resetting = self._reset.program(len(state.keys))
         self._state_bytes = self._resetting.results[-1].end
         self._frame = self._advance.rows(len(state.keys), self._threads)
@@ -79,10 +80,13 @@ class CompiledTick(Stepping):
         frame = self._holding(state)
         state, actions, idling = frame.arguments
         actions[...] = action
-        idling[...] = False if idle is None else idle
+        if idle is None:
+            idling.fill(False)
+        else:
+            idling[...] = idle
         frame.run()
         _, outcome, blame = frame.results
-        if np.count_nonzero(blame.task):
+        if 1 in blame.task.tobytes():
             blame.warn()
         return state, outcome
 

@@ -78,7 +78,7 @@ class Runner:
 
         try:
             self._reach = _users_reach(self._tick)
-            self._compiled = CompiledTick(self._tick, state)
+            self._compiled = CompiledTick(self._tick, state, self._mode is AutoresetMode.NEXT_STEP)
         except Exception as error:  # a user's code may raise anything at a traced array
             self._reach = None
             if self._tick.blueprint.config.compiled:

@@ -8,6 +8,9 @@ from holdstep.loop.state import EnvState, Outcome, Outputs, Start
 from holdstep.physics.arrays import Array, Flow, Tree
 from holdstep.physics.engine import Fields
 
+_NEXT_STEP = AutoresetMode.NEXT_STEP
+_SAME_STEP = AutoresetMode.SAME_STEP
+
 
 class Stepping(ABC):
     flow: Flow
@@ -35,12 +38,12 @@ class Stepping(ABC):
         self, state: EnvState, action: Array, mode: AutoresetMode
     ) -> tuple[EnvState, Outcome, Outputs]:
         """One tick with autoreset. Also returns the outputs before a same-step reset."""
-        if mode is AutoresetMode.NEXT_STEP and self.flow.any(state.done):
+        if mode is _NEXT_STEP and self.flow.any(state.done):
             idle = self.kept(state.done)
             moved, outcome = self.advance(state, action, idle)
             return self.restart(moved, idle), outcome, moved.outputs
         moved, outcome = self.advance(state, action)
-        if mode is AutoresetMode.SAME_STEP and self.flow.any(moved.done):
+        if mode is _SAME_STEP and self.flow.any(moved.done):
             final = self.kept(moved.outputs)
             return self.restart(moved, moved.done), outcome, final
         return moved, outcome, moved.outputs

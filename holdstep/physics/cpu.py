@@ -113,6 +113,39 @@ class CpuEngine(Engine):
         first = np.maximum(np.arange(substeps + 1), skip[:, None])
         return run._replace(sensordata=run.sensordata[np.arange(n)[:, None], first])
 
+    def plain_advance(
+        self, takes: list[Array], gives: list[Array], substeps: int, general: Callable[[], None]
+    ) -> Callable[[], None]:
+        """The usual case of `advance`, from and into fixed arrays, with the least of Python.
+
+        `takes` are a `sim` that holds any constant command, `ctrl` and optionally `skip`. `gives`
+        are the `sim`, `diverged` and optionally `states`. Huge states are left to the caller, and
+        any other unusual case to `general`.
+        """
+        sim, ctrl, *skip = takes
+        after, diverged, *states = gives
+        control = ctrl if ctrl.ndim == 3 else None
+        record = [_STATE] * len(states)
+        pool = self._stepper
+        n = len(sim)
+
+        def run() -> None:
+            if (skip and np.count_nonzero(skip[0])) or mujoco.get_mjcb_control():
+                return general()
+            with self.lock:
+                batch, ids = pool.load(sim, None)
+                traces = self._run(batch, ids, substeps, control, record)
+                if np.count_nonzero(batch.warning):
+                    batch.warning[:] = 0
+                    return general()
+                after[...] = batch.state if ids is None else batch.state[:n]
+            diverged.fill(False)
+            if states:
+                states[0][...] = traces[_STATE]
+            return None
+
+        return run
+
     def _run(
         self,
         batch: Batch,

@@ -13,7 +13,7 @@ import numpy as np
 
 from holdstep.physics.arrays import Array
 from holdstep.physics.device_flow import DeviceFlow
-from holdstep.physics.engine import LARGEST, Advance, Engine, Fields
+from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.manifold import BALL, FREE
 from holdstep.physics.model import closed_chain_rows, ctrl_bounds, disabled, without_history
@@ -172,12 +172,8 @@ class MjxEngine(Engine):
             *[(self.fields[name], values) for name, values in moved.items()],
             (self.command_columns(ctrl), ctrl[:, -1]),
         )
-        diverged = ~jnp.all(abs(after[:, : self.warmstart.stop]) < LARGEST, axis=1)
-        after = jnp.where(diverged[:, None], sim, after)
-        trace = jnp.where(diverged[:, None, None], sim[:, None, self.state], trace)
-        if sensordata:
-            readings = jnp.where(diverged[:, None, None], 0, readings)
-        run = Advance(after, diverged, {}, trace if states else None, readings)
+        run = Advance(after, jnp.zeros(len(sim), bool), {}, trace if states else None, readings)
+        run = self._rolled_back(sim, run)
         return self._with_derived(run, needs, params)
 
     def _overflow(self, data: Any) -> Array | None:

@@ -142,6 +142,21 @@ class Engine(ABC):
         Env i stands still for its first `skip[i]` substeps.
         """
 
+    def _rolled_back(self, sim: Array, run: Advance) -> Advance:
+        """`run` with huge states flagged too, and each env that diverged back at `sim`."""
+        xp = self.xp
+        diverged = run.diverged | ~(abs(run.sim[:, : self.warmstart.stop]) < LARGEST).all(axis=1)
+        if not self.flow.any(diverged):
+            return run
+        each = diverged[:, None, None]
+        return Advance(
+            xp.where(diverged[:, None], sim, run.sim),
+            diverged,
+            run.derived,
+            None if run.states is None else xp.where(each, sim[:, None, self.state], run.states),
+            None if run.sensordata is None else xp.where(each, 0, run.sensordata),
+        )
+
     def _with_derived(self, run: Advance, needs: tuple[str, ...], params: Fields | None) -> Advance:
         """A step records the sensors of the state before it, so the last ones are still to add."""
         if run.sensordata is None:

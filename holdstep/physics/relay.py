@@ -1,19 +1,24 @@
 """`cpu` or `simd` as seen from a trace: the code around them is compiled, and calls out to them."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, cast
 
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
 from holdstep.compiler.graph import Unsupported
+from holdstep.compiler.kernel import Kernel
+from holdstep.compiler.program import Bind, Run, copying
 from holdstep.compiler.staging import on_host
 from holdstep.physics.arrays import Array, Flow, Tree
+from holdstep.physics.cpu import CpuEngine
 from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.physics.serial_batch import has_hidden_state
+from holdstep.physics.simd import SimdEngine
 
 
 class StagedFlow(DeviceFlow):
@@ -32,40 +37,44 @@ class StagedFlow(DeviceFlow):
 def relayed(dynamics: Dynamics) -> Dynamics:
     """The same `Dynamics`, for use in a trace."""
     twin = object.__new__(Dynamics)
-    vars(twin).update(vars(dynamics), engine=Relay(dynamics.engine), _compiled={})
+    vars(twin).update(vars(dynamics), engine=relay(dynamics.engine), _compiled={})
     return twin
 
 
-class Relay(Engine):
+def relay(engine: Engine) -> Engine:
     """It has `advance`, `derive`, `qderiv` and `parameters`, which `engine` computes."""
+    if has_hidden_state(engine.model):
+        raise Unsupported("the model keeps state that MuJoCo does not hand out")
+    return (_SimdRelay if engine.backend == "simd" else _CpuRelay)(engine)
 
-    flow = StagedFlow()
 
-    def __init__(self, engine: Engine) -> None:
-        if has_hidden_state(engine.model):
-            raise Unsupported("the model keeps state that MuJoCo does not hand out")
-        super().__init__(engine.model, engine.keyframe)
+def _call(bind: Bind, results: list[np.ndarray], *arrays: Array) -> list[Array]:
+    return list(on_host(bind, results, *map(jnp.asarray, arrays)))
+
+
+def _general(function: Callable[..., list[Any]], params: Fields | None) -> Bind:
+    """For `function(params, *arrays)`, where the call's last arguments are the params' values."""
+    names = list(params or ())
+    if not names:
+        return copying(functools.partial(function, None))
+    count = len(names)
+    return copying(lambda *a: function(dict(zip(names, a[-count:], strict=True)), *a[:-count]))
+
+
+def _values(params: Fields | None) -> list[Array]:
+    return list((params or {}).values())
+
+
+class _Relay(Engine):
+    flow: Flow = StagedFlow()
+
+    def __init__(self, engine: Any) -> None:
+        Engine.__init__(self, engine.model, engine.keyframe)
         self.backend = engine.backend
         self._engine = engine
 
     def variant(self, model: mujoco.MjModel) -> Engine:
-        return Relay(self._engine.variant(model))
-
-    def _call(self, function: Any, results: list[np.ndarray], params: Any, *arrays: Any) -> Any:
-        """`function(params, *arrays)`, which gives a list like `results`."""
-        names = list(params or ())
-        count = len(arrays)
-
-        def with_params(*given: Array) -> Any:
-            return function(dict(zip(names, given[count:], strict=True)), *given[:count])
-
-        flat = with_params if names else functools.partial(function, None)
-        arrays = (*arrays, *(params[name] for name in names))
-        return on_host(flat, results, *map(self.xp.asarray, arrays))
-
-    def _fields(self, n: int, needs: tuple[str, ...]) -> list[np.ndarray]:
-        data = mujoco.MjData(self.model)
-        return [np.empty((n, *getattr(data, name).shape)) for name in needs]
+        return relay(self._engine.variant(model))
 
     def parameters(self, fields: Fields) -> Fields:
         nominal = {name: getattr(self.model, name)[None] for name in fields}
@@ -73,12 +82,38 @@ class Relay(Engine):
         if not added:
             return fields
 
-        def constants(fields: Fields) -> list[Array]:
+        def constants(fields: Fields) -> list[Any]:
             return [*map(self._engine.parameters(fields).get, added)]
 
-        results = self._call(constants, list(added.values()), fields)
+        results = _call(_general(constants, fields), list(added.values()), *fields.values())
         return fields | dict(zip(added, results, strict=True))
 
+    def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:
+        bind = _general(lambda params, sim: [self._engine.qderiv(sim, params, bias)], params)
+        shape = np.empty((len(sim), self.model.nv, self.model.nv))
+        return _call(bind, [shape], sim, *_values(params))[0]
+
+    def _refuse(self, *_: Any, **__: Any) -> Array:
+        raise Unsupported("it asks the engine for a Jacobian or for inverse dynamics")
+
+    inverse = force_residual = jacobian = _refuse
+
+
+class _SimdRelay(_Relay, SimdEngine):
+    """Its kernels work right on the arrays of the code around them."""
+
+    def _kernel(self, name: str, params: Fields, *options: Any) -> Kernel:
+        return cast(Kernel, self._engine._kernel(name, params, *options))
+
+    def _run(
+        self, kernel: Kernel, given: list[Array], steps: int = 1, unwanted: Collection[int] = ()
+    ) -> list[Array]:
+        bind = functools.partial(kernel.bound, steps=steps, threads=self._engine.threads)
+        results = kernel.results(len(given[0]), steps, unwanted)
+        return _call(bind, results, *(jnp.asarray(array, float) for array in given))
+
+
+class _CpuRelay(_Relay):
     def advance(
         self,
         sim: Array,
@@ -91,50 +126,41 @@ class Relay(Engine):
         states: bool = False,
         sensordata: bool = False,
     ) -> Advance:
-        advance = self._engine.advance
+        engine: CpuEngine = self._engine
+        within = needs if sensordata else ()  # the last sensors need a forward pass anyway
+        options: dict[str, Any] = {"needs": within, "states": states, "sensordata": sensordata}
 
         def flat(params: Any, sim: Array, ctrl: Array, skip: Array | None = None) -> list[Any]:
-            run = advance(
-                sim,
-                ctrl,
-                substeps,
-                params,
-                skip=skip,
-                needs=needs,
-                states=states,
-                sensordata=sensordata,
-            )
+            run = engine.advance(sim, ctrl, substeps, params, skip=skip, **options)
             traces = [trace for trace in run[3:] if trace is not None]
-            return [run.sim, run.diverged, *map(run.derived.get, needs), *traces]
+            return [run.sim, run.diverged, *traces, *map(run.derived.get, within)]
+
+        def bind(takes: list[Array], gives: list[Array]) -> Run:
+            general = _general(flat, params)(takes, gives)
+            if sensordata or params:
+                return general
+            return engine.plain_advance(takes, gives, substeps, general)
 
         n = len(sim)
-        shapes = [np.empty(sim.shape), np.empty(n, bool), *self._fields(n, needs)]
+        shapes = [np.empty(sim.shape), np.empty(n, bool)]
         shapes += [np.empty((n, substeps, self.space.size))] * states
         shapes += [np.empty((n, substeps + 1, self.model.nsensordata))] * sensordata
-        results = iter(self._call(flat, shapes, params, sim, ctrl, *[skip] * (skip is not None)))
-        return Advance(
-            next(results),
-            next(results),
-            {name: next(results) for name in needs},
-            next(results) if states else None,
-            next(results) if sensordata else None,
-        )
+        held = self.flow.assign(sim, (self.command_columns(ctrl), ctrl)) if ctrl.ndim == 2 else sim
+        given = [held, ctrl, *([] if skip is None else [skip]), *_values(params)]
+        after, diverged, *rest = _call(bind, shapes + self._fields(n, within), *given)
+        traces = [rest.pop(0) if wanted else None for wanted in (states, sensordata)]
+        run = Advance(after, diverged, dict(zip(within, rest, strict=True)), *traces)
+        run = self._rolled_back(sim, run)
+        return run if sensordata else self._with_derived(run, needs, params)
+
+    def _fields(self, n: int, needs: tuple[str, ...]) -> list[np.ndarray]:
+        data = mujoco.MjData(self.model)
+        return [np.empty((n, *getattr(data, name).shape)) for name in needs]
 
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
-        def flat(params: Any, sim: Array) -> list[Any]:
-            return [*map(self._engine.derive(sim, needs, params).get, needs)]
-
-        results = self._call(flat, self._fields(len(sim), needs), params, sim) if needs else []
-        return dict(zip(needs, results, strict=True))
-
-    def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:
-        def flat(params: Any, sim: Array) -> list[Array]:
-            return [self._engine.qderiv(sim, params, bias)]
-
-        shape = np.empty((len(sim), self.model.nv, self.model.nv))
-        return self._call(flat, [shape], params, sim)[0]
-
-    def _refuse(self, *_: Any, **__: Any) -> Array:
-        raise Unsupported("it asks the engine for a Jacobian or for inverse dynamics")
-
-    inverse = force_residual = jacobian = _refuse
+        if not needs:
+            return {}
+        bind = _general(lambda p, sim: [*self._engine.derive(sim, needs, p).values()], params)
+        unique = tuple(dict.fromkeys(needs))
+        results = _call(bind, self._fields(len(sim), unique), sim, *_values(params))
+        return dict(zip(unique, results, strict=True))

@@ -1,8 +1,7 @@
 """The `simd` backend: MJX's step as vector code, with one env in each lane, on all cores."""
 
-import functools
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from holdstep.compiler.graph import Unsupported
 from holdstep.compiler.kernel import Code, Kernel, Threads
 from holdstep.physics.arrays import HOST, Array
 from holdstep.physics.cpu import CpuEngine
-from holdstep.physics.engine import LARGEST, Advance, Engine, Fields
+from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import without_history
 from holdstep.physics.pool import cores
@@ -60,19 +59,23 @@ class SimdEngine(Engine):
         super().__init__(model, keyframe)
         self._exact = CpuEngine(model, keyframe)
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
-        self._threads = Threads(cores())
+        self.threads = Threads(cores())
 
     def close(self) -> None:
         self._exact.close()
-        self._threads.close()
+        self.threads.close()
 
-    def _kernel(self, name: str, params: Fields, *options: Any) -> Callable[..., list[Array]]:
-        shapes = {field: values.shape[1:] for field, values in params.items()}
+    def _kernel(self, name: str, params: Fields, *options: Any) -> Kernel:
+        shapes = {field: params[field].shape[1:] for field in params}
         key = (name, *options, *shapes.items())
-
         if key not in self._kernels:
             self._kernels[key] = _kernel(self.model, name, *options, shapes)
-        return functools.partial(self._kernels[key], threads=self._threads)
+        return self._kernels[key]
+
+    def _run(
+        self, kernel: Kernel, given: list[Array], steps: int = 1, unwanted: Collection[int] = ()
+    ) -> list[Array]:
+        return kernel(*given, steps=steps, unwanted=unwanted, threads=self.threads)
 
     def advance(
         self,
@@ -86,31 +89,26 @@ class SimdEngine(Engine):
         states: bool = False,
         sensordata: bool = False,
     ) -> Advance:
+        xp = self.xp
         n = len(sim)
         size = ctrl.shape[-1]
-        commands = np.broadcast_to(ctrl if ctrl.ndim == 3 else ctrl[:, None], (n, substeps, size))
-        moves = np.ones((n, substeps)) if skip is None else np.arange(substeps) >= skip[:, None]
+        commands = xp.broadcast_to(ctrl if ctrl.ndim == 3 else ctrl[:, None], (n, substeps, size))
+        moves = xp.ones((n, substeps)) if skip is None else np.arange(substeps) >= skip[:, None]
         step = self._kernel("compile_step", params or {}, size, sensordata)
-        given = sim, commands, moves, *(params or {}).values()
-        after, trace, readings = step(*given, steps=substeps, unwanted=() if states else (1,))
-        after[:, self.command_columns(ctrl)] = commands[:, -1]
-        diverged = np.zeros(n, bool)
-        if not abs(after).max(initial=0) < LARGEST:
-            diverged |= ~(abs(after[:, : self.warmstart.stop]) < LARGEST).all(axis=1)
-            after[diverged] = sim[diverged]
-            readings[diverged] = 0
-            if states:
-                trace[diverged] = sim[diverged, None, self.state]
-        run = Advance(
-            after, diverged, {}, trace if states else None, readings if sensordata else None
-        )
+        given = [sim, commands, moves, *(params or {}).values()]
+        after, trace, readings = self._run(step, given, substeps, () if states else (1,))
+        after = self.flow.assign(after, (self.command_columns(ctrl), commands[:, -1]))
+        traces = trace if states else None, readings if sensordata else None
+        run = self._rolled_back(sim, Advance(after, xp.zeros(n, bool), {}, *traces))
         return self._with_derived(run, needs, params)
 
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
         if not needs:
             return {}
         names = tuple(sorted(set(needs)))
-        fields = self._kernel("compile_derive", params or {}, names)(sim, *(params or {}).values())
+        fields = self._run(
+            self._kernel("compile_derive", params or {}, names), [sim, *(params or {}).values()]
+        )
         return {name: field[:, 0] for name, field in zip(names, fields, strict=True)}
 
     def qderiv(self, sim: Array, params: Fields | None = None, bias: bool = True) -> Array:

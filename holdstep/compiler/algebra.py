@@ -14,7 +14,6 @@ from holdstep.compiler.graph import (
     FLOATS,
     Graph,
     Node,
-    Unsupported,
     Value,
     constant,
     is_zero,
@@ -186,9 +185,7 @@ def cholesky(graph: Graph, kind: str, x: Tensor) -> Tensor:
 def triangular_solve(
     graph: Graph, kind: str, a: Tensor, b: Tensor, left_side: bool, lower: bool, **options: bool
 ) -> Tensor:
-    if not left_side:
-        raise Unsupported("the compiler lacks the operation triangular_solve from the right")
-    transposed = options["transpose_a"]
+    transposed = options["transpose_a"] == left_side
 
     def solve(matrix: Tensor, sides: Tensor) -> Tensor:
         order = slice(None, None, 1 if lower != transposed else -1)
@@ -201,7 +198,9 @@ def triangular_solve(
             )
         return result[order]
 
-    return _batched(solve, a, b)
+    if left_side:
+        return _batched(solve, a, b)
+    return _batched(solve, a, b.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
 _COMBINING = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}

@@ -68,7 +68,7 @@ class Setup:
     @property
     def dt(self) -> float:
         """Seconds in this tick."""
-        return self.elapsed or self.clock.dt
+        return self.clock.dt if self.elapsed is None else self.elapsed
 
     @property
     def model(self) -> mujoco.MjModel:

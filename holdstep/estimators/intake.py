@@ -5,7 +5,7 @@ go on, the unit or the source is wrong, and it raises an error that says so.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -105,7 +105,7 @@ class Intake:
                 value[start : start + 4] /= np.linalg.norm(value[start : start + 4])
         if past is None:
             return Past(time, time, raw, value, (time, value), None), value
-        near_one = self._kind == "accelerometer" and 0.25 < value @ value < 4
+        near_one = bool(self._is_near_one(value))
         past = past._replace(
             admitted=past.admitted + 1, near_one=past.near_one + near_one, in_a_row=0
         )
@@ -114,6 +114,26 @@ class Intake:
         if (span := time - past.anchor[0]) >= _BASELINE - 1e-6:
             past = past._replace(anchor=(time, value), speed=(value - past.anchor[1]) / span)
         return past, value
+
+    def admit_all(self, times: np.ndarray, raw: np.ndarray) -> Past | None:
+        """The `past` after a whole log, if it is plain that `admit` passes each sample as it is."""
+        if self._quats or not len(raw) or abs(raw).max() > ABSURD:
+            return None
+        if ((raw < self._low) | (raw > self._high)).any():
+            return None
+        if self._kind == "qpos":
+            most = np.minimum(TOP_SPEED * np.diff(times), math.pi)
+            if (abs(np.diff(raw, axis=0)) > most[:, None]).any():
+                return None
+        near_one = int(np.sum(self._is_near_one(raw[1:])))
+        last = times[-1], raw[-1]
+        return Past(times[0], *last, raw[-1], last, None, len(raw), near_one)
+
+    def _is_near_one(self, values: np.ndarray) -> Any:
+        if self._kind != "accelerometer":
+            return False
+        square = np.vecdot(values, values)
+        return (square > 0.25) & (square < 4)
 
     def check_unit(self, past: Past) -> None:
         """Refuse what only the samples so far, taken together, show to be in another unit."""

@@ -37,6 +37,10 @@ class LogTicks:
         np.minimum.at(self.known_at, self.of_row, time)
         self._time = time
 
+    def samples_by(self, times: np.ndarray) -> np.ndarray:
+        """For each tick, how many of the samples at `times` have been taken by then."""
+        return np.searchsorted(times, self.times + 1e-6, side="right")
+
     def mean_ctrl(self, ctrl: np.ndarray) -> np.ndarray:
         """Each tick's mean of the rows' held `ctrl`. One that it cannot know counts in the next."""
         time = self._time

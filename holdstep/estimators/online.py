@@ -3,6 +3,7 @@
 import bisect
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from holdstep.signals.channel import Channel
 from holdstep.signals.packets import Packets, receive
 
 Sample = tuple[float, np.ndarray]  # its time, and its (size,) value
+Streams = dict[str, tuple[Array, Array]]  # each sensor's sample times and values
 _TIME = operator.itemgetter(0)
 _SLACK = 1e-6  # seconds; Unix times are rounded to a quarter of this
 
@@ -31,8 +33,8 @@ class OnlineEstimator:
         now: float,
     ) -> None:
         self._estimator = estimator
-        self._delays = {channel.name: channel.sensor.delays[0] for channel in channels}
-        self._waiting: dict[str, list[Sample]] = {name: [] for name in self._delays}
+        self._channels = {channel.name: channel for channel in channels}
+        self._waiting: dict[str, list[Sample]] = {name: [] for name in self._channels}
         self._held = dict(samples)
         self._now = now
         self.setup = setup
@@ -55,7 +57,7 @@ class OnlineEstimator:
 
     def _take(self, name: str, now: float, until: float) -> Packets:
         waiting = self._waiting[name]
-        count = bisect.bisect_right(waiting, until - self._delays[name] + _SLACK, key=_TIME)
+        count = bisect.bisect_right(waiting, last_admitted(self._channels[name], until), key=_TIME)
         held = _holding(self._held[name], now, False)
         if not count:
             return held
@@ -65,6 +67,11 @@ class OnlineEstimator:
         ages = now - np.array([times])
         arrived = np.ones((1, count), bool)
         return receive(np, held.latest, held.latest_age, np.array([values]), ages, arrived)
+
+
+def last_admitted(channel: Channel, until: Any) -> Any:
+    """The latest sample time that the sensor's delay lets in by `until`."""
+    return until - channel.sensor.delays[0] + _SLACK
 
 
 def _holding(sample: Sample, now: float, arrived: bool) -> Packets:

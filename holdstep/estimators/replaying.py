@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from holdstep import checks
-from holdstep.estimators.base import Estimator, Setup
+from holdstep.estimators.base import Estimate, Estimator, Setup
 from holdstep.estimators.coverage import check_sensors
 from holdstep.estimators.intake import Intake, check_gyro_unit
 from holdstep.estimators.log_ticks import LogTicks
-from holdstep.estimators.online import OnlineEstimator
+from holdstep.estimators.online import OnlineEstimator, Streams
 from holdstep.estimators.registry import get_estimator
 from holdstep.physics.arrays import Array
 from holdstep.physics.dynamics import Dynamics
@@ -27,6 +27,7 @@ from holdstep.signals.channel import Channel, bind, named_sensors
 from holdstep.signals.profile import Profile, Sensors, profile_of
 from holdstep.signals.sensor import Sensor
 
+NUMPY_TICKS = 2000  # a log with more is compiled
 SPACING = (1e-6, 0.5)  # seconds: the least and the most that is usual between a log's rows
 
 
@@ -63,6 +64,7 @@ def replay(
     action_delay: float = 0.0,
     covariance: bool = False,
     keyframe: Keyframe = None,
+    compiled: bool | None = None,
 ) -> Replay:
     """Estimate each row's state from the rows that are at least the sensors' delay older.
 
@@ -70,6 +72,7 @@ def replay(
     `actions[k]` is the `ctrl` held from `time[k]`. `sensors` is a list or a profile, which
     describes the hardware to the estimator and adds no noise. As at a reset, the estimator is
     given a start: the first row by which every sensor has a sample. Earlier rows are NaN.
+    A long log runs as compiled code, and `compiled` forces either form.
     """
     estimator = get_estimator(estimator)
     model = load_model(model)
@@ -95,7 +98,7 @@ def replay(
     check_sensors(estimator, setup)
     ctrl = ticks.mean_ctrl(_commands(estimator, setup, actions, len(time))[first:])
     streams = {name: (time[rows] - time[0], tables[name][rows]) for name, rows in sampled.items()}
-    results = _run(estimator, setup, channels, streams, ticks, ctrl, covariance)
+    results = _run(estimator, setup, channels, streams, ticks, ctrl, covariance, compiled)
     qpos, qvel, act = setup.split(results.pop("state"))
     early = (kept - ticks.times[ticks.of_row])[:, None]
     qpos = Manifold.of_joints(model.jnt_type).plus(np, qpos, qvel * early)
@@ -111,40 +114,69 @@ def _run(
     estimator: Estimator,
     setup: Setup,
     channels: tuple[Channel, ...],
-    streams: dict[str, tuple[Array, Array]],
+    streams: Streams,
     ticks: LogTicks,
     ctrl: Array,
     covariance: bool,
+    compiled: bool | None,
 ) -> dict[str, Array]:
-    """The "state" and the diagnostics for each row, from each sensor's times and values."""
+    """The "state" and the diagnostics for each row."""
     from tqdm import tqdm  # which a robot need not have
 
-    starts = {name: (times[0], values[0]) for name, (times, values) in streams.items()}
-    online = OnlineEstimator(estimator, setup, channels, starts, ticks.times[0])
-    due = {
-        name: np.searchsorted(times, ticks.times + 1e-6, side="right")
-        for name, (times, _) in streams.items()
-    }
+    def report(setup: Setup, state: Any, estimate: Estimate) -> dict[str, Array]:
+        found = {"state": setup.xp.concatenate(estimate, axis=1)}
+        found |= estimator.diagnostics(setup, state)
+        return found | ({"covariance": estimator.covariance(setup, state)} if covariance else {})
+
+    log = estimator, setup, channels, streams, ticks, ctrl, report
+    blocks: Iterable[dict[str, Array]] = _tick_by_tick(*log)
+    if len(ticks.times) > NUMPY_TICKS if compiled is None else compiled:
+        from holdstep.estimators.compiled_replay import CompiledReplay
+
+        try:
+            blocks = CompiledReplay(*log)
+        except Exception as error:  # a user's estimator may raise anything at a traced array
+            if compiled:
+                raise ValueError(f"This replay cannot be compiled: {error}") from error
     answered = np.searchsorted(ticks.of_row, np.arange(len(ticks.times) + 1))
     results: dict[str, Array] = {}
-    bar = tqdm(ticks.times, "replay", unit=" ticks", unit_scale=True, leave=False, disable=None)
-    for k, now in enumerate(bar):
+    done = 0
+    with tqdm(
+        None, "replay", len(ticks.times), False, unit=" ticks", unit_scale=True, disable=None
+    ) as bar:
+        for found in blocks:
+            count = len(found["state"]) if found else 1
+            rows = slice(answered[done], answered[done + count])
+            for name, values in found.items():
+                if name not in results:
+                    results[name] = np.empty((len(ticks.of_row), *values.shape[1:]))
+                results[name][rows] = values[ticks.of_row[rows] - done]
+            done += count
+            bar.update(count)
+    return results
+
+
+def _tick_by_tick(
+    estimator: Estimator,
+    setup: Setup,
+    channels: tuple[Channel, ...],
+    streams: Streams,
+    ticks: LogTicks,
+    ctrl: Array,
+    report: Callable[[Setup, Any, Estimate], dict[str, Array]],
+) -> Iterator[dict[str, Array]]:
+    """Each tick's `report`, or nothing where it answers no row."""
+    starts = {name: (times[0], values[0]) for name, (times, values) in streams.items()}
+    online = OnlineEstimator(estimator, setup, channels, starts, ticks.times[0])
+    due = {name: ticks.samples_by(times) for name, (times, _) in streams.items()}
+    answers = np.bincount(ticks.of_row, minlength=len(ticks.times))
+    for k, now in enumerate(ticks.times):
         if k:
             for name, (times, values) in streams.items():
                 for i in range(due[name][k - 1], due[name][k]):
                     online.add(name, (times[i], values[i]))
             online.tick(now, ticks.known_at[k], ctrl[k - 1 : k])
-        if answered[k] == answered[k + 1]:
-            continue
-        found = {"state": np.concatenate(online.estimate, axis=1)}
-        found |= estimator.diagnostics(online.setup, online.state)
-        if covariance:
-            found["covariance"] = estimator.covariance(online.setup, online.state)
-        for name, value in found.items():
-            if name not in results:
-                results[name] = np.empty((len(ticks.of_row), *value.shape[1:]))
-            results[name][answered[k] : answered[k + 1]] = value
-    return results
+        yield report(online.setup, online.state, online.estimate) if answers[k] else {}
 
 
 def _admitted(model: mujoco.MjModel, channel: Channel, time: Array, readings: ArrayLike) -> Array:
@@ -152,8 +184,11 @@ def _admitted(model: mujoco.MjModel, channel: Channel, time: Array, readings: Ar
     raw = _table(f"readings[{channel.name!r}]", readings, len(time), channel.space.size)
     table = np.full(raw.shape, np.nan)
     intake = Intake(model, channel)
-    past = None
-    for row in np.flatnonzero(np.isfinite(raw).all(axis=1)).tolist():
+    rows = np.flatnonzero(np.isfinite(raw).all(axis=1))
+    if past := intake.admit_all(time[rows], raw[rows]):
+        table[rows] = raw[rows]
+        rows = rows[:0]
+    for row in rows.tolist():
         try:
             past, value = intake.admit(past, time[row], raw[row])
         except ValueError as error:

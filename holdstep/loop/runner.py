@@ -14,7 +14,7 @@ from holdstep.loop.state import EnvState, Outcome, Outputs, Start
 from holdstep.loop.tick import Tick
 from holdstep.physics.arrays import Array
 from holdstep.physics.engine import Fields
-from holdstep.tasks.reach import Reach
+from holdstep.physics.reach import Reach, is_users
 
 if TYPE_CHECKING:
     from holdstep.loop.compiled_tick import CompiledTick
@@ -25,15 +25,13 @@ NUMPY_STEPS = 2000
 class Patience:
     """The steps that are left until the tick is compiled. An edit doubles the wait."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.wait = {None: NUMPY_STEPS, True: 0, False: -1}[blueprint.config.compiled]
-        if blueprint.is_on_device:
-            self.wait = -1
-        self.left = self.wait  # negative for never
+    def __init__(self, blueprint: Blueprint, steps: int = NUMPY_STEPS) -> None:
+        forced = False if blueprint.is_on_device else blueprint.config.compiled
+        self.left = {None: steps, True: 0, False: -1}[forced]  # negative for never
+        self._wait = 0 if forced else NUMPY_STEPS
 
     def start_again(self) -> None:
-        if self.left == 0:
-            self.left = self.wait = 2 * self.wait
+        self.left = self._wait = 2 * self._wait
 
 
 class Runner:
@@ -125,8 +123,7 @@ def why_not_compiled(tick: Tick, state: EnvState) -> str | None:
 
 def users_code(tick: Tick) -> list[Any]:
     """The task and the estimator, where they are not holdstep's own."""
-    is_own = type(tick.estimator).__module__.startswith("holdstep.")
-    return [tick.task] * tick.hooks.guarded + [tick.estimator] * (not is_own)
+    return [tick.task] * tick.hooks.guarded + [tick.estimator] * is_users(tick.estimator)
 
 
 def _users_reach(tick: Tick) -> Reach | None:

@@ -25,7 +25,7 @@ _STATE = int(
 _CTRL = int(mujoco.mjtState.mjSTATE_CTRL)
 _MOCAP = int(mujoco.mjtState.mjSTATE_MOCAP_POS | mujoco.mjtState.mjSTATE_MOCAP_QUAT)
 _FATAL = int(mujoco.mjtWarning.mjWARN_BADQPOS)  # this warning and the later ones mean divergence
-_STEP = 1e-6  # of centred differences
+STEP = 1e-6  # of differences
 _ROWS_AT_ONCE = 16_384  # bounds the memory of a Jacobian
 
 
@@ -266,17 +266,21 @@ class CpuEngine(Engine):
     def jacobian(
         self, function: Callable[[Engine, Any, Array], Array], inputs: Any, width: int
     ) -> Array:
-        offsets = _STEP * np.concatenate([np.eye(width), -np.eye(width)])
-        n = len(inputs[0])
-        at_once = max(1, _ROWS_AT_ONCE // len(offsets))
-        blocks = []
-        for start in range(0, n, at_once):
-            rows = np.arange(start, min(start + at_once, n)).repeat(len(offsets))
-            tiled = tree_map(functools.partial(np.take, indices=rows, axis=0), inputs)
-            outputs = function(self, tiled, np.tile(offsets, (len(rows) // len(offsets), 1)))
-            outputs = outputs.reshape(-1, 2, width, outputs.shape[-1])
-            blocks.append((outputs[:, 0] - outputs[:, 1]).swapaxes(1, 2) / (2 * _STEP))
-        return np.concatenate(blocks)
+        offsets = STEP * np.concatenate([np.eye(width), -np.eye(width)])
+        outputs = at_offsets(functools.partial(function, self), inputs, offsets)
+        return (outputs[:, :width] - outputs[:, width:]).swapaxes(1, 2) / (2 * STEP)
+
+
+def at_offsets(function: Callable[[Any, Array], Array], inputs: Any, offsets: Array) -> Array:
+    """(n, offsets, outputs): `function(rows, offset)` for each of the n rows and each offset."""
+    n = len(inputs[0])
+    at_once = max(1, _ROWS_AT_ONCE // len(offsets))
+    blocks = []
+    for start in range(0, n, at_once):
+        rows = np.arange(start, min(start + at_once, n)).repeat(len(offsets))
+        tiled = tree_map(functools.partial(np.take, indices=rows, axis=0), inputs)
+        blocks.append(function(tiled, np.tile(offsets, (len(rows) // len(offsets), 1))))
+    return np.concatenate(blocks).reshape(n, len(offsets), -1)
 
 
 def _refuse_control_callback() -> None:

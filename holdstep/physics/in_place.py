@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from holdstep.compiler.kernel import ALONE, Threads, host_lanes
 from holdstep.compiler.program import Frame, Program
 from holdstep.compiler.staging import Staged
@@ -44,6 +46,22 @@ class InPlace:
 
     def rows(self, n: int, threads: Threads = ALONE, program: Program | None = None) -> Rows:
         return Rows(Frame(program or self.program(n), n, threads), self._examples, self._results)
+
+    def scan(self, carry: Any, rows: Any) -> tuple[Any, Any]:
+        """Run a function from (carry, row) to (carry, results) on each of `rows` in turn."""
+        program = self.program(1)
+        kept = len(leaves(carry))
+        given = slice(program.arguments[kept].offset, program.arguments[-1].end)
+        made = slice(program.results[kept].offset, program.results[-1].end)
+        one = self.rows(1)
+        table = self.rows(len(leaves(rows)[0]), program=program)
+        tree_map(np.copyto, (one.arguments[0], table.arguments[1]), (carry, rows))
+        record = one.records[0].data
+        for row in table.records:
+            record[given] = row.data[given]
+            one.run()
+            row.data[made] = record[made]
+        return one.results[0], table.results[1]
 
 
 def _like(tree: Any, arrays: Any) -> Any:

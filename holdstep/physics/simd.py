@@ -1,5 +1,6 @@
 """The `simd` backend: MJX's step as vector code, with one env in each lane, on all cores."""
 
+import functools
 import importlib.metadata
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -12,7 +13,7 @@ from holdstep.compiler.cache import cached, sources
 from holdstep.compiler.graph import Unsupported
 from holdstep.compiler.kernel import Code, Kernel, Threads
 from holdstep.physics.arrays import HOST, Array
-from holdstep.physics.cpu import CpuEngine
+from holdstep.physics.cpu import STEP, CpuEngine, at_offsets
 from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import without_history
@@ -49,7 +50,7 @@ def compiler_refusal(model: mujoco.MjModel, sensors: bool = False) -> str | None
 class SimdEngine(Engine):
     """It takes and gives NumPy arrays, and computes in float32.
 
-    Jacobians are those of `cpu`, and so are the forces that need no solver.
+    Forces and their derivatives, which need no solver, are those of `cpu`.
     """
 
     backend = "simd"
@@ -123,4 +124,28 @@ class SimdEngine(Engine):
     def jacobian(
         self, function: Callable[[Engine, Any, Array], Array], inputs: Any, width: int
     ) -> Array:
-        return self._exact.jacobian(function, inputs, width)
+        tangent = _Tangent(self, 1 + width)
+        offsets = np.vstack([np.zeros(width), STEP * np.eye(width)])
+        outputs = at_offsets(functools.partial(function, tangent), inputs, offsets)
+        return (outputs[:, 1:] - outputs[:, :1]).swapaxes(1, 2) / STEP
+
+
+class _Tangent(CpuEngine):
+    """For groups of rows that are all close to their first. A step is linear about that one.
+
+    A difference of two float32 steps would be mostly rounding, so each lane has a derivative.
+    """
+
+    def __init__(self, engine: SimdEngine, group: int) -> None:
+        vars(self).update(vars(engine._exact))
+        self._step = functools.partial(
+            engine._kernel("compile_tangent", {}), threads=engine.threads
+        )
+        self._group = group
+
+    def advance(self, sim: Array, ctrl: Array, substeps: int, *_: Any, **__: Any) -> Advance:
+        origin, held = (x[:: self._group].repeat(self._group, axis=0) for x in (sim, ctrl))
+        changes = (sim - origin)[:, self.state] / STEP, (ctrl - held) / STEP
+        after, change = self._step(origin, changes[0], held, changes[1], steps=substeps)
+        after[:, self.state] += STEP * change
+        return Advance(after, np.zeros(len(sim), bool), {}, None, None)

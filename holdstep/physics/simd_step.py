@@ -84,13 +84,15 @@ def _solve(model: Any, data: Any, original: Callable[..., Any] = solver.solve) -
 class _OneEnv:
     """`params` has the shape of each model field that differs between envs."""
 
-    def __init__(self, model: mujoco.MjModel, sensors: bool, params: Shapes) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, sensors: bool, params: Shapes, differentiable: bool = False
+    ) -> None:
         model = copy.copy(model) if sensors else disabled(model, "SENSOR")
         model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # the compiler finds the zeros
         model.opt.tolerance = max(model.opt.tolerance, LEAST_TOLERANCE)
         if reason := library_refusal(model, "mjx"):
             raise Unsupported(reason)
-        self.engine = MjxEngine(model)
+        self.engine = MjxEngine(model, differentiable=differentiable)
         self._params = params
 
     def placed(self, sim: Array, params: Sequence[Array]) -> tuple[Any, Any]:
@@ -101,6 +103,13 @@ class _OneEnv:
         return model.replace(**dict(zip(self._params, params, strict=True))), with_fields(
             blank, fields
         )
+
+    def stepped(self, sim: Any, command: Array, params: Sequence[Array]) -> tuple[Any, Any]:
+        """The next sim, and the step's data."""
+        data = self.engine.step_one(*self.placed(sim, params), command)
+        for name in MOVING:
+            sim = sim.at[self.engine.fields[name]].set(getattr(data, name).ravel())
+        return sim, data
 
     def compiled(self, function: Callable[..., Any], *more: Any, **scan: Any) -> Code:
         """`function` takes a `sim`, arrays like `more`, and the params."""
@@ -117,13 +126,28 @@ def compile_step(model: mujoco.MjModel, commands: int, sensordata: bool, params:
     engine = env.engine
 
     def step(sim: Any, command: Array, moves: Array, *params: Array) -> list[Array]:
-        data = engine.step_one(*env.placed(sim, params), command)
-        for name in MOVING:
-            at = engine.fields[name]
-            sim = sim.at[at].set(jnp.where(moves, getattr(data, name).ravel(), sim[at]))
+        after, data = env.stepped(sim, command, params)
+        sim = jnp.where(moves, after, sim)
         return [sim, sim[engine.state], data.sensordata[: None if sensordata else 0]]
 
     return env.compiled(step, np.zeros(commands, np.float32), False, carried=1, stepped=2)
+
+
+def compile_tangent(model: mujoco.MjModel, params: Shapes) -> Code:
+    """From (sim, a change of its state, ctrl, a change of that) to the next sim and change."""
+    # From a converged warm start the solver takes no step, and so has no derivative.
+    env = _OneEnv(disabled(model, "WARMSTART"), False, params, differentiable=True)
+    columns = env.engine.state
+
+    def step(sim: Any, change: Array, ctrl: Array, ctrl_change: Array) -> list[Array]:
+        def moved(state: Array, ctrl: Array) -> Array:
+            return env.stepped(sim.at[columns].set(state), ctrl, ())[0]
+
+        after, changed = jax.jvp(moved, (sim[columns], ctrl), (change, ctrl_change))
+        return [after, changed[columns]]
+
+    state, ctrl = (np.zeros(size, np.float32) for size in (env.engine.space.size, model.nu))
+    return env.compiled(step, state, ctrl, ctrl, carried=2)
 
 
 def compile_derive(model: mujoco.MjModel, needs: tuple[str, ...], params: Shapes) -> Code:

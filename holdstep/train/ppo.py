@@ -1,7 +1,7 @@
 """A compact PPO (Schulman and others, 2017): the rollout and the update, as pure functions.
 
 The rollout is written against the tick's array namespace, so the same code is compiled with the
-update on a device and runs in NumPy on `cpu`. Actions are learnt in [-1, 1].
+update on a device and runs on the host for `cpu` and `simd`. Actions are learnt in [-1, 1].
 """
 
 import itertools
@@ -14,9 +14,10 @@ import numpy as np
 import optax
 from gymnasium.vector import AutoresetMode
 
+from holdstep.loop.runner import Patience, Runner
 from holdstep.loop.state import EnvState, Outputs
 from holdstep.loop.tick import Tick
-from holdstep.physics.arrays import Array
+from holdstep.physics.arrays import Array, tree_map
 from holdstep.signals.action_scale import ActionScale
 from holdstep.storage.network import OBSERVATION_CLIP, Network, perceptron
 from holdstep.train.hosts import device_mean
@@ -86,6 +87,7 @@ class Batch(NamedTuple):
 class Ppo:
     def __init__(self, tick: Tick, settings: PpoJaxSettings) -> None:
         self.tick = tick
+        self.runner = Runner(tick, AutoresetMode.SAME_STEP, Patience(tick.blueprint, steps=0))
         self.settings = settings
         self.size = tick.perception.size
         self.low, self.high = tick.perception.action_bounds
@@ -139,9 +141,9 @@ class Ppo:
                 )
                 + noise
             )
-            state, outcome, final = tick.step(
-                envs.state, self.scale(action), AutoresetMode.SAME_STEP
-            )
+            length = envs.state.ticks + 1
+            state, outcome, final = self.runner.step(envs.state, self.scale(action))
+            outcome = tree_map(xp.array, outcome)  # the next step may overwrite it
             done = outcome.terminated | outcome.truncated
             earned = [outcome.reward, *(final.terms[name] for name in self.terms)]
             returns = envs.returns + xp.stack(earned, axis=1)
@@ -154,7 +156,7 @@ class Ppo:
                 done,
                 outcome.diverged,
                 returns,
-                envs.state.ticks + 1,
+                length,
             )
             return Envs(state, xp.where(done[:, None], 0, returns)), row
 

@@ -68,6 +68,7 @@ def learn(job: Job) -> None:
     going = True
     with contextlib.ExitStack() as stack:
         stack.callback(tick.close)
+        stack.callback(ppo.runner.close)
         progress = stack.enter_context(Progress(job, snapshot)) if hosts.is_first else None
         while going:
             clock = np.array([steps // each, steps / settings.steps], np.float32)

@@ -152,3 +152,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             yield from _codes(inner)
+
+
+def is_users(thing: object) -> bool:
+    return not type(thing).__module__.startswith("holdstep.")

@@ -1,5 +1,7 @@
 """The compiler against JAX itself: each primitive, and seeded random programs."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ from holdstep.compiler.building import build
 from holdstep.compiler.elementwise import RULES
 from holdstep.compiler.graph import Unsupported
 from holdstep.compiler.kernel import Kernel
+from holdstep.compiler.program import Frame, copying
+from holdstep.compiler.staging import Staged, on_host
 
 ROWS = 21  # no multiple of any number of lanes
 RNG = np.random.default_rng(0)
@@ -105,6 +109,11 @@ CASES = {
         lambda x, y: [jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(x @ x.T + 2 * jnp.eye(4), lower), y) for lower in (False, True)],
         X, Y,
     ),
+    "solving from the right": (
+        lambda x, y: [lax.linalg.triangular_solve(x[:3] + 9 * jnp.eye(3), y, lower=a, transpose_a=b) for a in (False, True) for b in (False, True)],
+        X, Y,
+    ),
+    "bits": (lambda x, y: [jnp.copysign(x, y), jnp.hypot(x, y)], X, Y),
     "derivatives": (jax.grad(lambda x: (jnp.sin(x) * x).sum()), X),
     "branches": (lambda x, a: lax.switch(a[0], [jnp.sin, jnp.abs, lambda x: 2 * x], x), X, SMALL),
     "scan": (lambda x: [lax.scan(lambda c, r: (c * r[0] + r, c.sum()), x[0], x, reverse=r) for r in (False, True)], X),
@@ -122,6 +131,48 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_primitive_gives_what_jax_gives(name):
     compare(*CASES[name])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "loop" not in name])
+def test_a_primitive_in_64_bits_gives_what_jax_gives(name):
+    function, *rows = CASES[name]
+    rows = [x.astype({"f": float, "i": np.int64}.get(x.dtype.kind, x.dtype)) for x in rows]
+
+    def flat(*arguments):
+        return [x[None] for x in jax.tree.leaves(function(*(x[0] for x in arguments)))]
+
+    frame = Frame(Staged(flat, [x[:1] for x in rows]).compile(4), ROWS)
+    for view, x in zip(frame.arguments, rows, strict=True):
+        view[...] = x
+    frame.run()
+    with jax.enable_x64(True):
+        expected = jax.jit(lambda *xs: lax.map(lambda row: jax.tree.leaves(function(*row)), xs))(
+            *rows
+        )
+    for ours, theirs in zip(frame.results, expected, strict=True):
+        assert ours.dtype == theirs.dtype
+        if ours.dtype.kind == "f":
+            error = 1e-12 if ours.dtype == float else 3e-6
+            np.testing.assert_allclose(ours, theirs, error, error)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_a_program_calls_python_between_its_stages_and_carries_its_state(lanes):
+    def function(total, x):
+        shared = jnp.sin(x)
+        (doubled,) = on_host(copying(lambda rows: [2 * rows]), [x[0]], shared[0] + total[0])
+        return [total + (doubled * shared[0]).sum(axis=0), shared]
+
+    frame = Frame(Staged(function, [np.zeros((1, 3)), np.zeros((1, 4, 3))], 1).compile(lanes), ROWS)
+    frame.arguments[1][...] = X
+    shared = np.sin(X.astype(float))
+    total = np.zeros((ROWS, 3))
+    for _ in range(2):
+        frame.run()
+        total += (2 * (shared + total[:, None]) * shared).sum(axis=1)
+    np.testing.assert_allclose(frame.results[0], total, 1e-12)
 
 
 def test_every_rule_has_a_case():
@@ -243,3 +294,13 @@ def test_the_cache_serves_later_processes_and_mends_a_damaged_file(tmp_path, mon
     content[200] ^= 1
     file.write_bytes(content)
     assert [load(), load()] == [2, 2]
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cache.assembled_once("; first")
+    (first,) = tmp_path.rglob("*.zip")
+    os.utime(first, (0, 0))
+    monkeypatch.setattr(cache, "LARGEST", 1.5 * first.stat().st_size)
+    cache.assembled_once("; second")
+    assert len(list(tmp_path.rglob("*.zip"))) == 1 and not first.exists()

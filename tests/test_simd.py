@@ -128,3 +128,18 @@ def test_a_cached_kernel_starts_without_jax():
         env.step(env.action_space.sample())
         assert "jax" not in sys.modules
     """)
+
+
+@pytest.mark.parametrize("task", ["Hopper", "Quadrotor"])
+def test_its_linearisation_is_that_of_mujocos_differences(task):
+    envs = holdstep.make(task, 12)
+    actions = random_actions(envs, 12)
+    rollout(envs, actions)
+    outputs = envs.session.state.outputs
+    state = outputs.qpos, outputs.qvel, envs.task.to_ctrl(actions[0]), envs.estimate.act
+    ours, theirs = (
+        Dynamics(envs.model, envs.substeps, name).linearize(*state, sensors=True)
+        for name in ("simd", "cpu")
+    )
+    for got, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-3 * abs(expected).max(initial=0) + 1e-6)

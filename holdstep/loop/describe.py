@@ -9,12 +9,15 @@ import numpy as np
 from holdstep.estimators.registry import estimator_name
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.perception import Known
+from holdstep.loop.runner import NUMPY_STEPS, users_code, why_not_compiled
 from holdstep.loop.tick import Tick
 from holdstep.physics.keyframes import describe_start
 from holdstep.physics.manifold import BALL, FREE, SLIDE, joint_name
 from holdstep.physics.model import actuator_of_ctrl, integrator_name
+from holdstep.physics.serial_batch import has_hidden_state
 from holdstep.signals.channel import Channel
 from holdstep.signals.profile import changed_fields
+from holdstep.signals.random import seed_keys
 from holdstep.tasks.base import Entry
 from holdstep.tasks.view import View
 
@@ -162,6 +165,23 @@ def hardware(blueprint: Blueprint) -> str:
     return f"estimator {name}; commands: {link or 'immediate'}\n{sensors}"
 
 
+def _form(tick: Tick) -> str:
+    """Whether the tick is compiled, and if not, why."""
+    blueprint = tick.blueprint
+    if blueprint.is_on_device:
+        return "JAX compiles the tick."
+    if blueprint.config.compiled is False:
+        return "The tick runs in NumPy, as asked."
+    # Only these can fail, and finding out takes a second or two.
+    in_doubt = (
+        users_code(tick) or tick.estimator.has_covariance or has_hidden_state(blueprint.model)
+    )
+    if in_doubt and (reason := why_not_compiled(tick, tick.reset(seed_keys(0, 1)))):
+        return f"The tick stays in NumPy, which is slower: {reason}."
+    when = "from the start" if blueprint.config.compiled else f"after {NUMPY_STEPS:,} steps"
+    return f"The tick is compiled {when}."
+
+
 def describe(tick: Tick) -> str:
     blueprint = tick.blueprint
     model = tick.blueprint.model
@@ -198,6 +218,7 @@ def describe(tick: Tick) -> str:
         f"{blueprint.horizon * clock.dt:g} s",
         f"nq {model.nq}, nv {model.nv}, nu {model.nu}, na {model.na}",
     ]
+    summary.append(_form(tick))
     if model.nkey:
         summary.append(describe_start(model, tick.task.keyframe))
     if tick.perception.layout.is_dict:

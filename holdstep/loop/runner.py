@@ -25,9 +25,11 @@ NUMPY_STEPS = 2000
 class Patience:
     """The steps that are left until the tick is compiled. An edit doubles the wait."""
 
-    def __init__(self, blueprint: Blueprint, steps: int = NUMPY_STEPS) -> None:
+    def __init__(self, blueprint: Blueprint, is_eager: bool = False) -> None:
         forced = False if blueprint.is_on_device else blueprint.config.compiled
-        self.left = {None: steps, True: 0, False: -1}[forced]  # negative for never
+        self.left = {None: 0 if is_eager else NUMPY_STEPS, True: 0, False: -1}[
+            forced
+        ]  # negative for never
         self._wait = 0 if forced else NUMPY_STEPS
 
     def start_again(self) -> None:
@@ -46,10 +48,10 @@ class Runner:
         self._patience = patience
         self._compiled: CompiledTick | None = None
         self._reach: Reach | None = None
-        step = functools.partial(tick.step, mode=mode)
-        self._reset, self._restart, self._step, self._moved_to = map(
-            tick.flow.compile, (tick.reset, tick.restart, step, tick.moved_to)
-        )
+        self._reset = tick.flow.compile(tick.reset)
+        self._restart = tick.flow.compile(tick.restart)
+        self._step = tick.flow.compile(functools.partial(tick.step, mode=mode))
+        self._moved_to = tick.flow.compile(tick.moved_to)
 
     @property
     def is_compiled(self) -> bool:

@@ -87,7 +87,7 @@ class Batch(NamedTuple):
 class Ppo:
     def __init__(self, tick: Tick, settings: PpoJaxSettings) -> None:
         self.tick = tick
-        self.runner = Runner(tick, AutoresetMode.SAME_STEP, Patience(tick.blueprint, steps=0))
+        self.runner = Runner(tick, AutoresetMode.SAME_STEP, Patience(tick.blueprint, is_eager=True))
         self.settings = settings
         self.size = tick.perception.size
         self.low, self.high = tick.perception.action_bounds

@@ -28,9 +28,9 @@ HARD = {
 }
 CASES = [
     *((task, {"sensors": "realistic"}) for task in TASKS if "Humanoid" not in task),
-    *(("CartPole", HARD | {"estimator": name}) for name in ("low_pass", "observer", "ekf")),
+    *(("CartPole", HARD | {"estimator": name}) for name in ("low_pass", "observer")),
     ("CartPole", HARD | {"estimator": "observer", "backend": "simd"}),
-    ("CartPole", {"sensor_delay": 0.03, "estimator": "kalman"}),
+    *(("CartPole", {"sensor_delay": 0.03, "estimator": name}) for name in ("kalman", "ekf")),
     ("CartPole", {"autoreset_mode": "SameStep"}),
 ]
 SETTINGS = types.SimpleNamespace(weight=1.0)

@@ -179,6 +179,15 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
         metavar="STD",
         help="default: 0.001, or 0 for described sensors",
     )
+    option(
+        "--sweep",
+        default="sensor_delay",
+        metavar="DELAY",
+        help="or action_delay, untold_delay or overstated_delay",
+    )
+    option(
+        "--exact-model", action="store_true", help="robots that are just as the estimator is told"
+    )
     option("--out", metavar="DIR", help="where to write the picture, HTML, CSV and JSON")
 
     option = command("replay", "run an estimator over a CSV log", keywords=False)

@@ -127,6 +127,8 @@ def _audit(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
         args.episodes,
         args.seed,
         args.out,
+        sweep=args.sweep,
+        exact_model=args.exact_model,
         **_trained_behind(args),
         **keywords,
     )

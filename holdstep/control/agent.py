@@ -35,7 +35,7 @@ class Agent(ABC):
                 f"{type(self).__name__} plans with the model, so it needs a holdstep env."
             )
         self.task = blueprint.task
-        self.model = blueprint.model
+        self.model = blueprint.belief.model
         self.clock = blueprint.clock
         self._hooks = blueprint.hooks
         if self._hooks.moves_mocap:

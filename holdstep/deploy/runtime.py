@@ -18,6 +18,7 @@ from holdstep.estimators.intake import Intake, Past
 from holdstep.estimators.online import OnlineEstimator, Sample
 from holdstep.loop.perception import Known, Percept, Perception
 from holdstep.physics.arrays import Array, tree_map
+from holdstep.signals.sensor import Sensor
 from holdstep.storage.manifests import read_manifest
 from holdstep.storage.records import check_record
 
@@ -38,9 +39,9 @@ class Runtime:
         self._perception = Perception(blueprint, self._setup)
         self._policy = OnnxPolicy(Path(folder) / "policy.onnx", self._perception.layout)
         check_record(blueprint, stored.record, str(folder), self._policy.from_a_reset)
-        self._channels = {channel.name: channel for channel in blueprint.channels}
+        self._channels = {channel.name: channel for channel in blueprint.belief.channels}
         self._intakes = {
-            name: Intake(blueprint.model, channel, blueprint.task.nominal_qpos)
+            name: Intake(blueprint.belief.model, channel, blueprint.task.nominal_qpos)
             for name, channel in self._channels.items()
         }
         self._curriculum = blueprint.checked_curriculum(blueprint.curriculum, 1)
@@ -74,6 +75,26 @@ class Runtime:
     def age(self) -> dict[str, float]:
         """Seconds from each sensor's newest sample to the last step. Watch it for a dead sensor."""
         return {name: self._time - past.time for name, past in self._pasts.items()}
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the last step's estimate cannot be trusted. It is empty while all is well."""
+        if self._running is None:
+            return ["there has been no step since the reset"]
+        found = []
+        for name, age in self.age.items():
+            if age > _longest_silence(self._channels[name].sensor, self.dt):
+                found.append(f"{name!r} has been silent for {age:.3g} s")
+            if (past := self._pasts[name]).in_a_row > 1:
+                found.append(f"{name!r} gives impossible samples: {past.fault}")
+        online = self._running[0]
+        flags = self._perception.estimator.doubts(online.setup, online.state)
+        return found + [reason for reason, holds in flags.items() if holds[0]]
+
+    @property
+    def trusted(self) -> bool:
+        """Whether there are no `doubts`. If there are, slow the robot down or stop it."""
+        return not self.doubts
 
     @property
     def ctrl(self) -> np.ndarray:
@@ -150,11 +171,11 @@ class Runtime:
             )
         perception = self._perception
         newest = {name: got[-1] for name, got in samples.items()}
-        channels = self._blueprint.channels
+        channels = self._blueprint.belief.channels
         online = OnlineEstimator(perception.estimator, self._setup, channels, newest, time)
         self._began = time
         known = Known(np.zeros(1), goal, self._action, self._curriculum)
-        percept, frame = perception.init(online.estimate, online.packets, known)
+        percept, frame = perception.init(online.state, online.estimate, online.packets, known)
         return online, percept, perception.with_history(frame, self._action, None)
 
     def _advance(
@@ -181,7 +202,7 @@ class Runtime:
             online.tick(now, until, ctrl)
             known = Known(np.array([now - self._began]), goal, action, self._curriculum)
             percept, frame = perception.update(
-                percept, online.estimate, online.packets, known, ctrl
+                percept, online.state, online.estimate, online.packets, known, ctrl
             )
             obs = perception.with_history(frame, action, obs)
         return online, percept, obs
@@ -223,3 +244,9 @@ class Runtime:
                 )
             samples.append((at, checks.finite(what, value, (channel.space.size,))))
         return sorted(samples, key=lambda sample: sample[0])
+
+
+def _longest_silence(sensor: Sensor, dt: float) -> float:
+    """The age beyond which a sensor's stated delay, rate and dropout no longer explain a gap."""
+    lost = math.log(1e-4) / math.log(min(sensor.dropout, 0.99)) if sensor.dropout else 0
+    return sensor.longest_delay + max(dt, 1 / (sensor.rate_hz or math.inf)) * (3 + lost)

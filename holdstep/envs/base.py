@@ -145,6 +145,13 @@ class EnvBase:
         return self._copy(tick.estimator.covariance(tick.setup, belief))
 
     @property
+    def diagnostics(self) -> dict[str, Array]:
+        """What else the estimator has learnt, by name, such as each joint's gain."""
+        tick = self.session.tick
+        belief = self.session.current().controller.belief
+        return {} if belief is None else self._copy(tick.estimator.diagnostics(tick.setup, belief))
+
+    @property
     def curriculum(self) -> Mapping[str, Array]:
         """The curriculum's values. They are read-only: change them with `set_curriculum`."""
         return _ReadOnly(self._copy(self.session.curriculum))

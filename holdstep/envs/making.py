@@ -35,12 +35,15 @@ class EnvKeywords(TypedDict, total=False):
     action_jitter: float
     action_dropout: float
     estimator: str | Estimator
-    randomize: dict[str, float | Range]
+    lookahead: bool
+    assume: dict[str, Any]
+    randomize: dict[str, float | Range | dict[str, float | Range]]
     curriculum: dict[str, ArrayLike]
     history: int
     qderiv: bool
     flat_info: bool
     backend: Literal["cpu", "simd", "mjx", "warp", "auto"]
+    compiled: bool
     render_mode: Literal["human", "rgb_array"]
     width: int
     height: int

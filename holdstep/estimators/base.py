@@ -35,6 +35,7 @@ class Setup:
     action_delay: Array | float = 0.0  # the mean, in seconds; (nu,) where actuators differ
     set_point: Array | None = None  # the `qpos` that the task regulates about, if it has one
     goal_joints: tuple[str, ...] = ()  # those that the goal sets, and that need no sensor
+    has_commands: bool = True  # False for a log that lacks them
     elapsed: float | None = None  # the length of this tick, where ticks are uneven
     _memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
@@ -165,6 +166,7 @@ class Estimator(ABC):
 
     needs_even_ticks: ClassVar[bool] = True  # False if `setup.dt` may change from tick to tick
     needs_commands: ClassVar[bool] = False  # True if it cannot run on a log that has none
+    predicts: ClassVar[bool] = False  # True if it defines `look_ahead`
     has_covariance: ClassVar[bool] = False  # True if it defines `covariance`
     is_truth: ClassVar[bool] = False  # True if it stands for the simulator's own state
 
@@ -184,6 +186,14 @@ class Estimator(ABC):
     def first(self, setup: Setup, state: Any, packets: Readings) -> Estimate:
         """The estimate at a reset: by default, the readings over the nominal pose."""
         return setup.split(setup.measured(packets))
+
+    def look_ahead(self, setup: Setup, state: Any) -> Estimate:
+        """The state `setup.commands.least_lag` substeps from now, when the next command acts."""
+        raise NotImplementedError
+
+    def doubts(self, setup: Setup, state: Any) -> dict[str, Array]:
+        """Reasons to distrust the estimate, each a phrase with (n,) flags for where it holds."""
+        return {}
 
     def sensors_used(self, setup: Setup) -> tuple[Channel, ...]:
         """Those of `setup.sensors` that reach the estimate."""

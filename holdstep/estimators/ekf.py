@@ -8,7 +8,9 @@ import numpy as np
 
 from holdstep import checks
 from holdstep.estimators.base import Setup
-from holdstep.estimators.predictor import Memory, Predictor, Stage, expected, freedom
+from holdstep.estimators.model_error import Lesson, ModelError
+from holdstep.estimators.predictor import Memory, Predictor, Stage, expected, freedom, newest
+from holdstep.estimators.screening import Screen, is_ordinary, screened
 from holdstep.physics.arrays import Array, times
 from holdstep.signals.channel import Channel
 from holdstep.signals.sensing import Readings
@@ -24,6 +26,8 @@ class Belief(NamedTuple):
     sim: Array
     covariance: Array  # (n, nx, nx), with x = (position tangent, qvel, act)
     swing: Array  # (n, nv): how much the model changed each velocity in the last stage
+    error: ModelError | None
+    screens: dict[str, Screen]
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,12 @@ class Ekf(Predictor):
         deviation[model.nv : 2 * model.nv] *= freedom(setup)
         n = len(state)
         sim = self.plant(setup).start(state, setup.rows(setup.neutral, n))
-        return Belief(sim, setup.rows(np.diag(deviation**2), n), setup.xp.zeros((n, model.nv)))
+        return Belief(
+            sim,
+            setup.rows(np.diag(deviation**2), n),
+            setup.xp.zeros((n, model.nv)),
+            *self.unlearnt(setup, n),
+        )
 
     def correct(self, setup: Setup, belief: Belief, stage: Stage) -> Belief:
         xp = setup.xp
@@ -80,50 +89,70 @@ class Ekf(Predictor):
         model = setup.model
         n = len(belief.sim)
         nx = plant.space.dim
-        substeps = stage.ctrl.shape[1]
         columns = xp.linalg.cholesky(self._disturbed(setup, belief, stage)).swapaxes(1, 2)
         largest = np.repeat([*LARGEST_PROBE, np.inf], [model.nv, model.nv, model.na])
         reach = 1 / xp.maximum((abs(columns) / largest).max(axis=2, keepdims=True), 1)
 
-        # Row 0 of each env is its mean, and the next nx are the probes.
-        offsets = xp.concatenate([xp.zeros((n, 1, nx)), reach * columns], axis=1).reshape(-1, nx)
-        sim, ctrl, skip = (x.repeat(1 + nx, axis=0) for x in (belief.sim, stage.ctrl, stage.skip))
-        start = plant.space.plus(xp, sim[:, plant.state], offsets)
+        # Row 0 of each env is its mean, the next nx are the probes, and then comes any twin.
+        rows = self.copies(
+            setup, belief, xp.concatenate([xp.zeros((n, 1, nx)), reach * columns], axis=1)
+        )
+        each = len(rows.sim) // n
+        start = rows.sim[:, plant.state]
         channels = [c for c in self.channels(setup) if c.name in stage.samples]
-        run = plant.advance(
-            setup.flow.assign(sim, (plant.state, start)),
-            ctrl,
-            substeps,
-            skip=skip,
+        run = self.rollout(
+            setup,
+            rows,
+            stage.ctrl.repeat(each, axis=0),
+            skip=stage.skip.repeat(each, axis=0),
             states=any(c.reads_state for c in channels),
             sensordata=not all(c.reads_state for c in channels),
         )
-        ends = run.sim.reshape(n, 1 + nx, -1)
+        ends = run.sim.reshape(n, each, -1)
         mean = ends[:, 0, plant.state]
-        spread = plant.space.minus(xp, ends[:, 1:, plant.state], mean[:, None]) / reach  # F'
+        probes = slice(1, 1 + nx)
+        pair = slice(None, None, 1 + nx)  # the mean, and any twin
+        spread = plant.space.minus(xp, ends[:, probes, plant.state], mean[:, None]) / reach  # F'
 
         information = xp.eye(nx)
-        pull = xp.zeros((n, nx))
+        pull = xp.zeros((n, each - nx, nx))
+        screens = dict(belief.screens)
+        ordinary = xp.full((n, model.nv), bool(channels))
         for channel in channels:
             value, at, valid = stage.samples[channel.name]
-            reads = expected(setup, channel, at.repeat(1 + nx, axis=0), start, run).reshape(
-                n, 1 + nx, *value.shape[1:]
+            reads = expected(setup, channel, at.repeat(each, axis=0), start, run).reshape(
+                n, each, *value.shape[1:]
             )
-            residual = channel.space.minus(xp, value, reads[:, 0])
-            weight = valid[..., None] / self._noise(setup, channel, value, residual)
+            residuals = channel.space.minus(xp, value[:, None], reads[:, pair])
+            residual = residuals[:, 0]
+            screen, taken = screened(setup, channel, screens[channel.name], residual, valid)
+            screens[channel.name] = screen
+            ordinary &= is_ordinary(setup, channel, screen).all(axis=1, keepdims=True)
+            weight = taken.kept / self._noise(setup, channel, value, residual)
             slopes = (
-                channel.space.minus(xp, reads[:, 1:], reads[:, :1]) * weight[:, None]
+                channel.space.minus(xp, reads[:, probes], reads[:, :1]) * weight[:, None]
             ).reshape(n, nx, -1) / reach  # G'
             information = information + slopes @ slopes.swapaxes(1, 2)
-            pull = pull + times(xp, slopes, (residual * weight).reshape(n, -1))
+            pull = pull + times(
+                xp, slopes[:, None], (residuals * weight[:, None]).reshape(n, each - nx, -1)
+            )
         gain = setup.flow.solve(information, spread).swapaxes(1, 2)
-        state = plant.space.plus(xp, mean, times(xp, gain, pull))
+        passed = (
+            ends[:, :, None, plant.state]
+            if run.states is None
+            else run.states.reshape(n, each, *run.states.shape[1:])
+        )
+        lesson = Lesson(passed[:, pair], times(xp, gain[:, None], pull), ordinary)
+        error, change = self.learnt(setup, belief, stage, lesson)
+        state = plant.space.plus(xp, mean, change)
         covariance = gain @ spread
         swing = (mean - belief.sim[:, plant.state])[:, model.nq : model.nq + model.nv]
         return Belief(
             setup.flow.assign(ends[:, 0], (plant.state, state)),
             (covariance + covariance.swapaxes(1, 2)) / 2,
             swing,
+            error,
+            screens,
         )
 
     def _disturbed(self, setup: Setup, belief: Belief, stage: Stage) -> Array:
@@ -153,7 +182,7 @@ class Ekf(Predictor):
 
     def covariance(self, setup: Setup, state: Memory) -> Array:
         """The (n, nx, nx) covariance of the present estimate, computed on request."""
-        belief = state.belief if state.recent is None else state.recent
+        belief = newest(state)
         ctrl, skip, _ = self.ahead(setup, state)
         substeps = max(setup.clock.substeps, math.ceil(ctrl.shape[1] / 16))
         for start in range(0, ctrl.shape[1], substeps):

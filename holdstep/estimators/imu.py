@@ -22,6 +22,8 @@ REST_FORCE = 0.5
 REST_SECONDS = 1.5
 REST_SMOOTHING = 0.5
 REST_NOISE = 3e-4  # rad/s/√Hz
+SCALE_NOISE = 4e-4  # as in `Strapdown`; small, since only gravity corrects the tilt
+LONGEST_WAIT = 0.2  # seconds
 _MEASURED = np.array([6, 7, 8, 9, 10, 11])  # position and gyro bias
 
 
@@ -75,7 +77,9 @@ class Imu(ModelFree):
         gyro = packets[imu.gyro.name]
         accelerometer = packets[imu.accelerometer.name]
         age = memory.age + setup.dt
-        span = xp.maximum(age - gyro.latest_age, 0)
+        # It waits for the gyro, and goes on without it once that has been silent for too long.
+        reached = xp.minimum(gyro.latest_age, imu.gyro.sensor.longest_delay + LONGEST_WAIT)
+        span = xp.maximum(age - reached, 0)
         timed = [
             Timed(got.value, age[:, None] - got.age, got.arrived) for got in (gyro, accelerometer)
         ]
@@ -109,7 +113,7 @@ class Imu(ModelFree):
             inertial, _MEASURED, residual, (trust * xp.sqrt(span)[:, None]).repeat(3, axis=1)
         )
         joints, state = FiniteDifference().follow(setup, memory.joints, packets)
-        memory = Attitude(inertial, gyro.latest_age, means, still, joints)
+        memory = Attitude(inertial, reached, means, still, joints)
         return memory, self._state(setup, memory, state, packets)
 
     def sensors_used(self, setup: Setup) -> tuple[Channel, ...]:
@@ -141,4 +145,4 @@ class Imu(ModelFree):
 
 
 def _strapdown(setup: Setup) -> Strapdown:
-    return setup.cached(Strapdown, lambda: Strapdown(setup, "imu"))
+    return setup.cached(Strapdown, lambda: Strapdown(setup, "imu", SCALE_NOISE))

@@ -25,6 +25,21 @@ class Kalman(Ekf):
     def plant(self, setup: Setup) -> "LinearPlant":
         return setup.cached(LinearPlant, lambda: LinearPlant(setup))
 
+    def rollout(self, setup: Setup, belief: Any, ctrl: Array, **options: Any) -> Advance:
+        """The model's error acts as a change of the commands."""
+        learner = self.learner(setup)
+        if belief.error is not None and learner.plain.any():
+            model = setup.model
+            gains = learner.actuator_gains(belief.error)[:, None]
+            force = (gains - 1) * learner.actuator_forces(belief.sim[:, None], ctrl)
+            gear, gain = (
+                np.where(x, x, 1) for x in (model.actuator_gear[:, 0], model.actuator_gainprm[:, 0])
+            )
+            ctrl = ctrl + (force + belief.error.force[:, None, learner.dofs] / gear) * (
+                learner.plain / gain
+            )
+        return self.plant(setup).advance(belief.sim, ctrl, ctrl.shape[1], **options)
+
 
 class LinearPlant:
     """x' = A x + B u + c for each substep, with the `start` and `advance` of an `Engine`."""
@@ -74,12 +89,13 @@ class LinearPlant:
         ctrl: Array,
         substeps: int,
         *,
-        skip: Array,
+        skip: Array | None = None,
         states: bool = False,
         sensordata: bool = False,
-    ) -> Any:
+    ) -> Advance:
         xp = self.xp
         n = len(sim)
+        skip = xp.zeros(n, np.int32) if skip is None else skip
         traced = states or sensordata
         powers, response = self._responses(substeps, traced)
         start = self.space.minus(xp, sim, xp.asarray(self.origin))

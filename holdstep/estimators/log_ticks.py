@@ -17,13 +17,14 @@ class LogTicks:
     known at the row's own time.
     """
 
-    def __init__(self, time: np.ndarray, timestep: float, even: bool) -> None:
+    def __init__(self, time: np.ndarray, timestep: float, even: bool, has_commands: bool) -> None:
         instants = np.unique(time)
         spacing = float(np.median(np.diff(instants)))
         span = instants[-1] - instants[0]
         grid = np.linspace(instants[0], instants[-1], len(instants))
         on_own = not even or abs(instants - grid).max() < _EVEN * spacing / 2
-        dt = span / (len(instants) - 1) if on_own else min(spacing, timestep)
+        finest = min(spacing, timestep) if has_commands else spacing  # which change at any row
+        dt = span / (len(instants) - 1) if on_own else finest
         substeps = math.ceil(dt / timestep - 1e-4)
         self.clock = Clock(dt / substeps, substeps)
         if even and span / self.clock.timestep > MOST_STEPS:

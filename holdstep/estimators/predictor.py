@@ -5,16 +5,22 @@ window of tick-long stages, and each stage takes in the packets that were sample
 the oldest stage is final: the later ones run again next tick, with whatever has arrived since. From
 the end of the window, which is as recent as the fastest sensor, the model predicts the present
 under the commands that were sent. Sensors with one fixed delay need a single stage.
+
+The model is the nominal one with the `ModelError` that has been learnt so far.
 """
 
 import math
 from abc import abstractmethod
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from holdstep.estimators.base import Estimate, Estimator, Setup, batch_size
+from holdstep.estimators.model_error import TWIN, Learner, Lesson, ModelError
+from holdstep.estimators.screening import Screen, fresh_screen
 from holdstep.physics.arrays import Array, push, tree_map
+from holdstep.physics.engine import Advance, Fields
 from holdstep.signals.channel import Channel
 from holdstep.signals.commands import Commands
 from holdstep.signals.pipeline import sample_trace
@@ -41,16 +47,22 @@ class Window(NamedTuple):
 
 
 class Memory(NamedTuple):
-    belief: Any  # at the end of the oldest stage; it has a field `sim`
+    belief: Any  # at the end of the oldest stage; it has a `sim`, an `error` and `screens`
     recent: Any  # at the end of the window; None if that is the same
     commands: Commands | None
     acted: Array  # (n, substeps of the window and the lag, nu)
     ticks: Array  # (n,)
     waiting: tuple[dict[str, Samples], ...]  # the packets of earlier ticks, newest last
+    present: Array | None  # the `sim` of now, kept only to look ahead from
+    diverged: Array  # (n,): whether the model did, on its way to now
 
 
+@dataclass(frozen=True)
 class Predictor(Estimator):
     needs_commands = True
+    predicts = True
+
+    learns: bool = field(default=True, kw_only=True)  # whether it learns its model's error
 
     @abstractmethod
     def channels(self, setup: Setup) -> tuple[Channel, ...]:
@@ -67,6 +79,77 @@ class Predictor(Estimator):
     def plant(self, setup: Setup) -> Any:
         """The model: an `Engine`, or a stand-in with its `start` and `advance`."""
         return setup.needs_dynamics(type(self).__name__).engine
+
+    def learner(self, setup: Setup) -> Learner:
+        return setup.cached(Learner, lambda: Learner(setup))
+
+    def unlearnt(self, setup: Setup, n: int) -> tuple[ModelError | None, dict[str, Screen]]:
+        """A first belief's `error` and `screens`."""
+        learns = self.learns and setup.has_commands and setup.model.nu
+        screens = {c.name: fresh_screen(setup, c, n) for c in self.channels(setup)}
+        return self.learner(setup).init(n) if learns else None, screens
+
+    def rollout(self, setup: Setup, belief: Any, ctrl: Array, **options: Any) -> Advance:
+        """`advance` from the belief's `sim` through `ctrl` (n, substeps, nu)."""
+        plant = self.plant(setup)
+        sim = belief.sim
+        if belief.error is not None:
+            sim = setup.flow.assign(sim, (plant.columns("QFRC_APPLIED"), belief.error.force))
+        return plant.advance(
+            sim, ctrl, ctrl.shape[1], self.params(setup, belief) or None, **options
+        )
+
+    def params(self, setup: Setup, belief: Any) -> Fields:
+        """How the model differs from the nominal one."""
+        return {} if belief.error is None else self.learner(setup).params(belief.error)
+
+    def copies(self, setup: Setup, belief: Any, offsets: Array) -> Any:
+        """Each env's belief at each of `offsets` (n, k, 2 nv + na), with those of one env in a row.
+
+        If it learns, each env's twin follows those.
+        """
+        xp = setup.xp
+        plant = self.plant(setup)
+        n, count, size = offsets.shape
+        error = belief.error
+        if error is not None:
+            offsets = xp.concatenate([offsets, error.lead[:, None]], axis=1)
+        each = offsets.shape[1]
+        belief = tree_map(lambda x: x.repeat(each, axis=0), belief)
+        sim = belief.sim
+        error = belief.error
+        if error is not None:
+            is_twin = np.tile(np.arange(each) == count, n)[:, None]
+            error = error._replace(gain=error.gain + TWIN * is_twin)
+        start = plant.space.plus(xp, sim[:, plant.state], offsets.reshape(-1, size))
+        sim = setup.flow.assign(sim, (plant.state, start))
+        return belief._replace(sim=sim, error=error)
+
+    def learnt(self, setup: Setup, belief: Any, stage: Stage, lesson: Lesson) -> tuple[Any, Array]:
+        """The belief's next `error`, and the correction of its state."""
+        if belief.error is None:
+            return None, lesson.change[:, 0]
+        lesson = lesson._replace(seen=lesson.seen & (stage.skip == 0)[:, None])
+        return self.learner(setup).update(belief.error, lesson, stage.ctrl)
+
+    def diagnostics(self, setup: Setup, state: Memory) -> dict[str, Array]:
+        """The `gain` and the `disturbance` (n, nv) that it has learnt."""
+        error = newest(state).error
+        return {} if error is None else {"gain": error.gain, "disturbance": error.force}
+
+    def doubts(self, setup: Setup, state: Memory) -> dict[str, Array]:
+        screens = newest(state).screens
+        jumps = {
+            f"{name!r} is far from what the model predicted": s.alarm > 0
+            for name, s in screens.items()
+        }
+        return jumps | {"the model's simulation diverged": state.diverged}
+
+    def look_ahead(self, setup: Setup, state: Memory) -> Estimate:
+        assert state.commands is not None
+        belief = newest(state)._replace(sim=state.present)
+        run = self.rollout(setup, belief, setup.commands.in_flight(state.commands))
+        return setup.split(run.sim[:, self.plant(setup).state])
 
     def check(self, setup: Setup) -> None:
         self.plant(setup)
@@ -102,6 +185,8 @@ class Predictor(Estimator):
             acted=neutral[:, None].repeat(lag + stages * setup.clock.substeps, axis=1),
             ticks=setup.xp.zeros(n, np.int32),
             waiting=(none,) * (stages - 1),
+            present=belief.sim if setup.commands.least_lag else None,
+            diverged=setup.xp.zeros(n, bool),
         )
 
     def first(self, setup: Setup, state: Memory, packets: Readings) -> Estimate:
@@ -116,7 +201,9 @@ class Predictor(Estimator):
         commands, acting = setup.commands.update(state.commands, ctrl)
         acted = push(xp, state.acted, setup.commands.each_substep(acting))
         waiting = (*state.waiting, self._samples(setup, packets))
-        state = Memory(state.belief, None, commands, acted, state.ticks + 1, waiting[1:])
+        state = state._replace(
+            commands=commands, acted=acted, ticks=state.ticks + 1, waiting=waiting[1:]
+        )
         window = self._stages(setup, state, waiting)
         if stages == 1:
             belief = recent = self.correct(setup, state.belief, tree_map(lambda x: x[:, 0], window))
@@ -132,7 +219,9 @@ class Predictor(Estimator):
         now = recent.sim
         if lag:
             ahead = self.ahead(setup, state)
-            now = plant.advance(now, ahead.ctrl, lag, skip=ahead.skip).sim
+            now, diverged, *_ = self.rollout(setup, recent, ahead.ctrl, skip=ahead.skip)
+            state = state._replace(diverged=diverged)
+        state = state._replace(present=None if state.present is None else now)
         return state, setup.split(now[:, plant.state])
 
     def ahead(self, setup: Setup, state: Memory) -> Stage:
@@ -184,6 +273,11 @@ class Predictor(Estimator):
             len(before), stages, substeps, state.acted.shape[2]
         )
         return Stage(ctrl, xp.minimum(xp.maximum(before, 0), substeps), samples)
+
+
+def newest(state: Memory) -> Any:
+    """The belief at the end of the window."""
+    return state.belief if state.recent is None else state.recent
 
 
 def freedom(setup: Setup) -> np.ndarray:

@@ -87,7 +87,7 @@ def replay(
     sampled = {name: np.flatnonzero(np.isfinite(table[:, 0])) for name, table in tables.items()}
     first = int(np.searchsorted(time, max(time[rows[0]] for rows in sampled.values())))
     kept = _checked_time(time[first:]) - time[0]
-    ticks = LogTicks(kept, model.opt.timestep, estimator.needs_even_ticks)
+    ticks = LogTicks(kept, model.opt.timestep, estimator.needs_even_ticks, actions is not None)
     action_delay = checks.number("action_delay", action_delay) + profile.commands.mean_delay
     checks.delay("The sensor_delay", max(c.sensor.delays[1] for c in channels), kept[-1], "the log")
     checks.delay("The action_delay", action_delay, kept[-1], "the log")
@@ -95,6 +95,7 @@ def replay(
     model.opt.timestep = ticks.clock.timestep
     dynamics = Dynamics(model, ticks.clock.substeps, keyframe=keyframe)
     setup = Setup.of_model(dynamics, channels, action_delay)
+    setup = dataclasses.replace(setup, has_commands=actions is not None)
     check_sensors(estimator, setup)
     ctrl = ticks.mean_ctrl(_commands(estimator, setup, actions, len(time))[first:])
     streams = {name: (time[rows] - time[0], tables[name][rows]) for name, rows in sampled.items()}

@@ -16,9 +16,11 @@ from holdstep.physics.manifold import BALL, FREE
 from holdstep.signals.sensing import Readings
 
 GYRO_NOISE = 3e-4  # rad/s/√Hz, at the least
-GYRO_SCALE_NOISE = 4e-4  # the same per rad/s of motion, for errors of scale and alignment
 BIAS_WALK = 1e-4  # rad/s/√s, at the least
 GYRO_BIAS = 0.01  # rad/s, at the least
+SPIKE = 5.0  # rad/s: a larger jump between gyro samples may be an outlier
+FADING = 0.1  # seconds in which a silent sensor's last reading stops counting
+_BLIND = np.array([0.7, 5.0])  # noise densities for each second of a gyro's and a force's silence
 
 
 class Inertial(NamedTuple):
@@ -32,6 +34,7 @@ class Inertial(NamedTuple):
     rate: Array  # the last gyro reading
     force: Array  # (n, 3): the last specific force, in the world frame
     covariance: Array  # (n, 15, 15)
+    silence: Array  # (n, 2): seconds since the gyro's and the accelerometer's last samples
 
 
 class Timed(NamedTuple):
@@ -41,9 +44,13 @@ class Timed(NamedTuple):
 
 
 class Strapdown:
-    """A gyro and an accelerometer on a body with a free or a ball joint."""
+    """A gyro and an accelerometer on a body with a free or a ball joint.
 
-    def __init__(self, setup: Setup, who: str) -> None:
+    `scale_noise` is the gyro's density for each rad/s, from errors of scale and alignment.
+    """
+
+    def __init__(self, setup: Setup, who: str, scale_noise: float) -> None:
+        self._scale_noise = scale_noise
         model = setup.needs_dynamics(who).model
         self.setup = setup
         self.xp = setup.xp
@@ -67,6 +74,7 @@ class Strapdown:
                 f"{who} needs both sensors fixed to one body that has a free or ball joint to the "
                 "world."
             )
+        self.body = int(body)
         self.is_free = bool(model.jnt_type[joint] == FREE)
         self.qpos_start = int(model.jnt_qposadr[joint])
         self.dof_start = model.nq + int(model.jnt_dofadr[joint])
@@ -85,6 +93,9 @@ class Strapdown:
         # A ball joint's angle is measured from the body's resting orientation.
         self.mount = np.array([1.0, 0, 0, 0]) if self.is_free else data.xquat[body].copy()
         self.gravity = model.opt.gravity.copy()
+        sensors = self.gyro.sensor, self.accelerometer.sensor
+        self._periods = np.array([1 / (sensor.rate_hz or 1 / setup.clock.dt) for sensor in sensors])
+        self._patience = 4 * self._periods + [sensor.jitter for sensor in sensors]
 
     def in_body(self, name: str, value: Array) -> Array:
         return (value[..., None, :] * self._to_body[name]).sum(axis=-1)
@@ -117,6 +128,7 @@ class Strapdown:
             rate,
             zero - self.gravity,
             self.setup.rows(np.diag(variances), n),
+            zero[:, :2],
         )
 
     def propagate(
@@ -124,6 +136,14 @@ class Strapdown:
     ) -> Inertial:
         """Move `span` (n,) seconds ahead. `force_noise` is a density, in m/s²/√Hz."""
         xp = self.xp
+        heard = xp.stack([gyro.valid.any(axis=1), force.valid.any(axis=1)], axis=1)
+        silence = xp.where(heard, 0, state.silence + span[:, None])
+        is_blind = silence > self._patience
+        kept = xp.where(is_blind, xp.exp(-span / FADING)[:, None], 1)
+        state = state._replace(
+            rate=state.gyro_bias + kept[:, :1] * (state.rate - state.gyro_bias),
+            force=kept[:, 1:] * (state.force + self.gravity) - self.gravity,
+        )
 
         def turn(
             last: tuple[Array, ...], sample: Timed
@@ -159,10 +179,19 @@ class Strapdown:
         )
         velocity = state.velocity + (mean + self.gravity) * span[:, None]
         position = state.position + (state.velocity + velocity) / 2 * span[:, None]
-        covariance = self._spread(state.covariance, quat, rate, mean, span, force_noise)
-        return Inertial(
-            quat, velocity, position, state.gyro_bias, state.force_bias, rate, mean, covariance
+        jumps = (
+            (path[1] - xp.concatenate([state.rate[:, None], path[1][:, :-1]], axis=1)) ** 2
+        ).sum(axis=2)
+        spikes = (
+            (jumps * (jumps > SPIKE**2)).sum(axis=1)
+            * self._periods[0] ** 2
+            / xp.maximum(span, 1e-4)
         )
+        blind = is_blind * (_BLIND * xp.minimum(silence, 1)) ** 2
+        noises = blind[:, 0] + spikes, blind[:, 1] + force_noise**2
+        covariance = self._spread(state.covariance, quat, rate, mean, span, *noises)
+        biases = state.gyro_bias, state.force_bias
+        return Inertial(quat, velocity, position, *biases, rate, mean, covariance, silence)
 
     def _spread(
         self,
@@ -171,8 +200,10 @@ class Strapdown:
         rate: Array,
         force: Array,
         span: Array,
-        force_noise: Array | float,
+        gyro_variance: Array,
+        force_variance: Array,
     ) -> Array:
+        """The variances are squared densities, and the gyro's adds to its usual one."""
         xp = self.xp
         axes = np.eye(3)
         to_world = rotations.rotate(quat[:, None], axes).swapaxes(1, 2)
@@ -182,20 +213,27 @@ class Strapdown:
             + _CONSTANT
         )
         transition = np.eye(15) + slopes * span[:, None, None]
-        gyro = max(GYRO_NOISE, self.density(self.gyro.name)) ** 2 + GYRO_SCALE_NOISE**2 * (
+        gyro = max(GYRO_NOISE, self.density(self.gyro.name)) ** 2 + self._scale_noise**2 * (
             rate**2
         ).sum(axis=1)
         walk = max(BIAS_WALK, float(np.max(self.gyro.sensor.drift)))
         noise = (
-            gyro[:, None] * _BLOCK[0]
-            + (force_noise**2 + 0 * gyro)[:, None] * _BLOCK[1]
+            (gyro + gyro_variance)[:, None] * _BLOCK[0]
+            + force_variance[:, None] * _BLOCK[1]
             + walk**2 * _BLOCK[3]
         )
         return transition @ covariance @ transition.swapaxes(1, 2) + (noise * span[:, None])[
             ..., None
         ] * np.eye(15)
 
-    def fuse(self, state: Inertial, errors: np.ndarray, residual: Array, weight: Array) -> Inertial:
+    def fuse(
+        self,
+        state: Inertial,
+        errors: np.ndarray,
+        residual: Array,
+        weight: Array,
+        heading: bool = False,
+    ) -> Inertial:
         """Take in `residual` (n, k) of the errors with these indices; `weight` is 1 / deviation."""
         xp = self.xp
         crossed = state.covariance[:, errors] * weight[..., None]
@@ -203,8 +241,8 @@ class Strapdown:
         gain = self.setup.flow.solve(innovation, crossed).swapaxes(1, 2)
         change = times(xp, gain, residual * weight).reshape(-1, 5, 3)
         covariance = state.covariance - gain @ crossed
-        # The heading is not observable, and a correction that leaks into it only adds error.
-        tilt = rotations.exp(xp, change[:, 0] * np.array([1, 1, 0]))
+        # Unless the heading is measured, a correction that leaks into it only adds error.
+        tilt = rotations.exp(xp, change[:, 0] * np.array([1, 1, heading]))
         moved = [value + change[:, k] for k, value in enumerate(state[1:5], start=1)]
         return Inertial._make(
             [
@@ -213,6 +251,7 @@ class Strapdown:
                 state.rate,
                 state.force,
                 (covariance + covariance.swapaxes(1, 2)) / 2,
+                state.silence,
             ]
         )
 

@@ -68,6 +68,8 @@ def draw(audit: Audit) -> Figure:
     several = len({noise for _, noise in audit.rows}) > 1
     for k, ((name, noise), cells) in enumerate(audit.rows.items()):
         label = f"{name}{f', noise {noise:g}' * several}: {audit.margin_text((name, noise))}"
+        if audit.exact_model:
+            label += f" ({audit.exact_model.margin_text((name, noise))})"
         beside = places + 0.04 * (k - (len(audit.rows) - 1) / 2)  # equal curves stay visible
         kept = [100 * audit.kept(cell.report) for cell in cells]
         (line,) = grid.plot(beside, kept, marker=_MARKERS[k % len(_MARKERS)], label=label)
@@ -75,10 +77,11 @@ def draw(audit: Audit) -> Figure:
         grid.fill_between(beside, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     grid.axhline(100 * KEEP, color="grey", linestyle=":")
     grid.set_xticks(places, [f"{1000 * delay:g}" for delay in audit.delays])
-    grid.set(xlabel="added sensor delay (ms)", ylabel="% of the exact-state return")
+    grid.set(xlabel=f"{audit.axis} (ms)", ylabel="% of the exact-state return")
     grid.set_ylim(bottom=min(0, grid.get_ylim()[0]))
     grid.set_title(f"{audit.policy} on {audit.env}", parse_math=False, fontsize="medium")
-    for text in grid.legend(title="delay margin", loc="lower left", fontsize="small").get_texts():
+    title = "delay margin" + " (with the exact model)" * bool(audit.exact_model)
+    for text in grid.legend(title=title, loc="lower left", fontsize="small").get_texts():
         text.set_parse_math(False)
     effects.barh(
         list(audit.costs)[::-1], [100 * cost for cost in audit.costs.values()][::-1], color="grey"

@@ -3,13 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from holdstep.estimators.base import Estimator
 from holdstep.estimators.coverage import check_sensors
 from holdstep.estimators.registry import ESTIMATORS, estimator_name
+from holdstep.evaluation.audit_result import MODEL_ERROR
+from holdstep.evaluation.audit_robots import swept, with_exact_model, without_own_delays
+from holdstep.evaluation.gym_episodes import open_episodes
 from holdstep.loop.config import EVERY, as_noise
 from holdstep.loop.plain import as_estimator
 from holdstep.signals.profile import Profile
@@ -60,8 +63,10 @@ def with_hardware(setup: EnvSetup, positions_only: bool) -> tuple[EnvSetup, bool
 
 
 def exact_setup(setup: EnvSetup) -> EnvSetup:
-    sensors = "ideal" if setup.is_foreign else _flawless(setup)
-    return setup.with_keywords(**NO_EFFECTS, sensors=sensors, estimator="truth")
+    if setup.is_foreign:
+        return setup.with_keywords(**NO_EFFECTS, sensors="ideal", estimator="truth")
+    plain = {"estimator": "truth", "assume": None, "lookahead": None}
+    return without_own_delays(setup.with_keywords(**NO_EFFECTS, sensors=_flawless(setup), **plain))
 
 
 def _flawless(setup: EnvSetup) -> Profile:
@@ -69,19 +74,23 @@ def _flawless(setup: EnvSetup) -> Profile:
     return Profile(sensors, complete=True, optional=True)
 
 
-def with_added(setup: EnvSetup, delay: float, noise: float) -> EnvSetup:
+def with_added(setup: EnvSetup, sweep: str, delay: float, noise: float, vary: bool) -> EnvSetup:
+    """One cell. `swept` explains the arguments."""
     if setup.is_foreign:
-        own_delay, own_noise = (
-            setup.keywords.get(k) or 0 for k in ("sensor_delay", "sensor_noise")
-        )
+        own_delay, own_noise = (setup.keywords.get(k) or 0 for k in (sweep, "sensor_noise"))
         added = np.hypot(own_noise, noise).tolist()
-        return setup.with_keywords(sensor_delay=add_delays(own_delay, delay), sensor_noise=added)
+        return setup.with_keywords(**{sweep: add_delays(own_delay, delay)}, sensor_noise=added)
     config = setup.config()
-    noises = as_noise(config.sensor_noise)
-    noises[EVERY] = math.hypot(noises.get(EVERY, 0), noise)
-    return setup.with_keywords(
-        sensor_delay=add_delays(config.sensor_delay, delay), sensor_noise=noises
-    )
+    assume = dict(config.assume or {})
+    if "sensor_noise" in assume:
+        assume["sensor_noise"] = _noisier(assume["sensor_noise"], noise)
+    setup = setup.with_keywords(sensor_noise=_noisier(config.sensor_noise, noise), assume=assume)
+    return swept(setup, sweep, delay, vary)
+
+
+def _noisier(own: Any, noise: float) -> dict[str, float]:
+    noises = as_noise(own)
+    return noises | {EVERY: math.hypot(noises.get(EVERY, 0), noise)}
 
 
 def suitable_estimators(setup: EnvSetup) -> tuple[Chosen, dict[str, str]]:
@@ -90,13 +99,18 @@ def suitable_estimators(setup: EnvSetup) -> tuple[Chosen, dict[str, str]]:
         if setup.keywords.get("positions") is None:
             lack = "it needs positions and velocities, as indices in the observation"
             return {"direct": "direct"}, dict.fromkeys(["finite_difference", "low_pass"], lack)
-        return {name: name for name in ("finite_difference", "low_pass", "direct")}, {}
+        names = ["finite_difference", "low_pass", "direct"]
+        try:
+            open_episodes(setup.with_keywords(estimator="observer"), 1).close()
+        except ValueError as error:
+            return {name: name for name in names}, {"observer": str(error).partition(". ")[0]}
+        return {name: name for name in (*names, "observer")}, {}
     blueprint = setup.blueprint()
     told = blueprint.setup(blueprint.dynamics())
     read = [
         channel.name
         for name in blueprint.signature.readings
-        if (channel := blueprint.channel_of(name))
+        if (channel := blueprint.world.channel_of(name))
     ]
     chosen: Chosen = {}
     omitted = {}
@@ -140,10 +154,16 @@ def single_effects(setup: EnvSetup) -> Iterator[tuple[str, EnvSetup]]:
                 yield name.replace("_", " "), clean.with_keywords(**{name: value})
         return
     flawless = _flawless(setup)
-    clean = setup.with_keywords(**NO_EFFECTS, sensors=flawless)
+    assume = setup.config().assume or {}
+    wrong_model = {name: value for name, value in assume.items() if name == "model"}
+    differing = setup.with_keywords(**NO_EFFECTS, sensors=flawless, assume=wrong_model)
+    clean = with_exact_model(differing)
     yield "estimation alone", clean
+    if clean.config().randomize != differing.config().randomize or wrong_model:
+        yield MODEL_ERROR, differing
     # `sensor_delay` stays a keyword, since a range of it is one draw for all sensors.
     shared = setup.config().sensor_delay
+    told = {name: value for name, value in assume.items() if name == "sensor_delay"}
     blueprint = setup.with_keywords(sensor_delay=0.0).blueprint()
     for field in _SENSOR_EFFECTS:
         sensors = tuple(
@@ -151,9 +171,11 @@ def single_effects(setup: EnvSetup) -> Iterator[tuple[str, EnvSetup]]:
             for bare, channel in zip(flawless.sensors, blueprint.channels, strict=True)
         )
         delay = shared if field == "delay" else 0.0
-        if sensors != flawless.sensors or delay:
+        if sensors != flawless.sensors or delay or (field == "delay" and any(told.values())):
             alone = clean.with_keywords(
-                sensors=dataclasses.replace(flawless, sensors=sensors), sensor_delay=delay
+                sensors=dataclasses.replace(flawless, sensors=sensors),
+                sensor_delay=delay,
+                assume=told if field == "delay" else None,
             )
             yield f"sensor {field.removesuffix('_hz').replace('_', ' ')}", alone
     for field, value in vars(blueprint.link).items():

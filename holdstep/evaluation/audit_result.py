@@ -5,8 +5,10 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from holdstep.evaluation.audit_robots import SWEEPS, Robots
 from holdstep.evaluation.report import Report, bootstrap
 
+MODEL_ERROR = "model error"  # the one effect that is tried on robots that differ from the model
 KEEP = 0.9  # the share of the exact-state score that defines a delay margin
 
 
@@ -31,6 +33,14 @@ class Audit:
     effects: tuple[tuple[str, Report], ...]  # each effect alone, after the estimator with none
     effects_at: tuple[str, float, float] = ("", 0.0, 0.0)  # estimator, delay and noise
     omitted: dict[str, str] = field(default_factory=dict)  # estimators left out, and why
+    sweep: str = "sensor_delay"
+    robots: Robots | None = None  # None if they are just as the estimator is told
+    exact_model: "Audit | None" = None  # of such robots, with each row up to its first loss
+
+    @property
+    def axis(self) -> str:
+        """What the delays are, in words."""
+        return SWEEPS[self.sweep]
 
     def kept(self, report: Report) -> float:
         """The share of the exact-state score. A negative return loses relative to its size."""
@@ -71,7 +81,10 @@ class Audit:
     @functools.cached_property
     def costs(self) -> dict[str, float]:
         """The share of the score that each effect loses, beyond what estimation alone does."""
-        shares = [self.kept(report) for _, report in self.effects]
+        ideal = self.exact_model or self
+        shares = [
+            (self if name == MODEL_ERROR else ideal).kept(report) for name, report in self.effects
+        ]
         return {
             name: (shares[0] if k else 1) - shares[k] for k, (name, _) in enumerate(self.effects)
         }
@@ -85,11 +98,9 @@ class Audit:
     def margin_text(self, key: tuple[str, float]) -> str:
         """The delay margin of one (estimator, noise), in words."""
         margin = self.margins[key]
-        return (
-            "none"
-            if margin is None
-            else f"{'>= ' * (margin == self.delays[-1])}{milliseconds(margin)}"
-        )
+        if margin is None:
+            return "none"
+        return f"{'>= ' * (margin == self.rows[key][-1].delay)}{milliseconds(margin)}"
 
     @property
     def heading(self) -> str:
@@ -125,13 +136,20 @@ class Audit:
             "policy": self.policy,
             "env": self.env,
             "seed": self.seed,
+            "sweep": self.sweep,
+            "robots": self.robots and self.robots._asdict(),
             "exact": self.exact.to_dict(),
             "cells": [
                 {"estimator": c.estimator, "delay": c.delay, "noise": c.noise, **scored(c.report)}
                 for c in self.cells
             ],
             "margins": [
-                {"estimator": name, "noise": noise, "delay_margin": margin}
+                {
+                    "estimator": name,
+                    "noise": noise,
+                    "delay_margin": margin,
+                    "exact_model_margin": (self.exact_model or self).margins[name, noise],
+                }
                 for (name, noise), margin in self.margins.items()
             ],
             "effects_at": dict(zip(("estimator", "delay", "noise"), self.effects_at, strict=True)),
@@ -145,13 +163,14 @@ class Audit:
 
     def __str__(self) -> str:
         table = [["estimator", "added noise", *map(milliseconds, self.delays), "delay margin"]]
+        table[0] += ["with the exact model"] * bool(self.exact_model)
         for (name, noise), cells in self.rows.items():
             table.append(
                 [
                     name,
                     f"{noise:g}",
                     *(f"{self.kept(cell.report):.0%}" for cell in cells),
-                    self.margin_text((name, noise)),
+                    *(own.margin_text((name, noise)) for own in (self, self.exact_model) if own),
                 ]
             )
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -162,8 +181,9 @@ class Audit:
         return "\n".join(
             [
                 f"{self.policy} on {self.env}",
+                *[str(self.robots)] * bool(self.robots),
                 self.heading,
-                "The share of it that is kept, by added sensor delay:",
+                f"The share of it that is kept, by {self.axis}:",
                 "",
                 *lines,
                 "",

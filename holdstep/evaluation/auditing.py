@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -22,7 +22,8 @@ from holdstep.evaluation.audit_grid import (
     with_added,
     with_hardware,
 )
-from holdstep.evaluation.audit_result import Audit, Cell
+from holdstep.evaluation.audit_result import KEEP, Audit, Cell
+from holdstep.evaluation.audit_robots import SWEEPS, Robots, robots_of, with_exact_model
 from holdstep.evaluation.evaluating import run_episodes
 from holdstep.evaluation.factories import EnvSource
 from holdstep.evaluation.gym_episodes import open_episodes
@@ -50,17 +51,27 @@ def audit(
     normalizer: Normalizer = None,
     frame_stack: int | None = None,
     rescale_actions: bool = False,
+    sweep: str = "sensor_delay",
+    exact_model: bool = False,
     **env_keywords: Any,
 ) -> Audit:
     """Score the grid against exact state, and write the reports into `out` if it is given.
 
-    Delays and noises add to those of the env's sensors. An env with ideal sensors is audited with
-    positions alone, since that is what most robots measure. The other arguments are `evaluate`'s.
+    Delays and noises add to those of the env's sensors, and `sweep` chooses another delay. An env
+    with ideal sensors is audited with positions alone, since that is what most robots measure.
+    The robots differ from what the estimator is told, unless `exact_model`. The other arguments
+    are `evaluate`'s.
     """
     loaded = load_policy(policy, normalizer, frame_stack, rescale_actions)
     if estimators is None and env_keywords.get("estimator") is not None:
         estimators = [as_estimator(env_keywords["estimator"])]
     asked = setup_for(loaded.policy, env, env_keywords)
+    checks.choose("sweep", sweep, list(SWEEPS)[:2] if asked.is_foreign else SWEEPS)
+    robots = None
+    if not asked.is_foreign:
+        asked = asked.with_keywords(lookahead=False if asked.config().lookahead is False else None)
+        robots = None if exact_model else robots_of(asked)
+        asked = asked.with_keywords(randomize=robots.ranges) if robots else with_exact_model(asked)
     setup, described = with_hardware(asked, positions_only="sensors" not in env_keywords)
     if out is not None:  # before the work, so that none is lost to a bad path
         Path(out).mkdir(parents=True, exist_ok=True)
@@ -81,7 +92,8 @@ def audit(
             )
             for name, estimator in named.items()
         }
-        result = _run(loaded, exact_setup(setup), setups, delays, noises, episodes, seed)
+        grid = _Grid(loaded, sweep, delays, noises, episodes, seed)
+        result = grid.run(setup, setups, robots)
     result = dataclasses.replace(result, omitted=omitted)
     if out is not None:
         from holdstep.evaluation.audit_files import write_audit
@@ -90,48 +102,75 @@ def audit(
     return result
 
 
-def _run(
-    loaded: Loaded,
-    baseline: EnvSetup,
-    setups: dict[str, EnvSetup],
-    delays: list[float],
-    noises: list[float],
-    episodes: int,
-    seed: int,
-) -> Audit:
-    grid = list(itertools.product(setups, noises, delays))
-    checks.count("The number of cells in the grid", len(grid), 1, MOST_CELLS)
-    for setup in setups.values():  # so that a bad entry fails before anything has run
-        with contextlib.closing(
-            open_episodes(with_added(setup, delays[-1], noises[-1]), 1)
-        ) as trial:
-            trial.start(seed, 1, None)
+class _Grid(NamedTuple):
+    loaded: Loaded
+    sweep: str
+    delays: list[float]
+    noises: list[float]
+    episodes: int
+    seed: int
 
-    def score(setup: EnvSetup) -> Report:
-        return run_episodes(loaded, setup, episodes, seed)
+    def score(self, setup: EnvSetup) -> Report:
+        return run_episodes(self.loaded, setup, self.episodes, self.seed)
 
-    exact = score(baseline)
-    if exact.mean == 0:
-        raise ValueError(
-            "The return with exact state is 0, so there is nothing to lose. Give the task a reward."
+    def run(self, setup: EnvSetup, setups: dict[str, EnvSetup], robots: Robots | None) -> Audit:
+        _, sweep, delays, noises, _, seed = self
+        rows = list(itertools.product(setups, noises))
+        checks.count("The number of cells in the grid", len(rows) * len(delays), 1, MOST_CELLS)
+        vary = robots is not None
+        for own in setups.values():  # so that a bad entry fails before anything has run
+            last = with_added(own, sweep, delays[-1], noises[-1], vary)
+            with contextlib.closing(open_episodes(last, 1)) as trial:
+                trial.start(seed, 1, None)
+        result = self._baseline(setup)
+        cells = [
+            Cell(
+                name, delay, noise, self.score(with_added(setups[name], sweep, delay, noise, vary))
+            )
+            for (name, noise), delay in tqdm(
+                [*itertools.product(rows, delays)], "audit", leave=False, disable=None
+            )
+        ]
+        result = dataclasses.replace(result, cells=tuple(cells), robots=robots)
+        if vary:
+            ideal = self._margins(with_exact_model(setup), setups)
+            result = dataclasses.replace(result, exact_model=ideal)
+
+        # The effects are tried on the first estimator that breaks, at the least delay that does it.
+        margins = {name: result.margins[name, noises[-1]] for name in setups}
+        first = next((name for name in setups if margins[name] != delays[-1]), next(iter(setups)))
+        margin = margins[first]
+        delay = next((d for d in delays if margin is None or d > margin), delays[-1])
+        effects = single_effects(with_added(setups[first], sweep, delay, noises[-1], False))
+        return dataclasses.replace(
+            result,
+            effects=tuple((name, self.score(alone)) for name, alone in effects),
+            effects_at=(first, delay, noises[-1]),
         )
-    cells = [
-        Cell(name, delay, noise, score(with_added(setups[name], delay, noise)))
-        for name, noise, delay in tqdm(grid, "audit", leave=False, disable=None)
-    ]
-    result = Audit(loaded.policy.name, baseline.env_id, seed, exact, tuple(cells), ())
 
-    # The effects are tried on the first estimator that breaks, at the least delay that does it.
-    margins = {name: result.margins[name, noises[-1]] for name in setups}
-    first = next((name for name in setups if margins[name] != delays[-1]), next(iter(setups)))
-    margin = margins[first]
-    delay = next((d for d in delays if margin is None or d > margin), delays[-1])
-    effects = single_effects(with_added(setups[first], delay, noises[-1]))
-    return dataclasses.replace(
-        result,
-        effects=tuple((name, score(alone)) for name, alone in effects),
-        effects_at=(first, delay, noises[-1]),
-    )
+    def _baseline(self, setup: EnvSetup) -> Audit:
+        exact = self.score(exact_setup(setup))
+        if exact.mean == 0:
+            raise ValueError(
+                "The return with exact state is 0, so there is nothing to lose. Give the task a "
+                "reward."
+            )
+        return Audit(
+            self.loaded.policy.name, setup.env_id, self.seed, exact, (), (), sweep=self.sweep
+        )
+
+    def _margins(self, setup: EnvSetup, setups: dict[str, EnvSetup]) -> Audit:
+        """On the exact model, with each row only as far as its first loss."""
+        result = self._baseline(setup)
+        cells = []
+        rows = [*itertools.product(setups, self.noises)]
+        for name, noise in tqdm(rows, "exact model", leave=False, disable=None):
+            for delay in self.delays:
+                own = with_added(with_exact_model(setups[name]), self.sweep, delay, noise, False)
+                cells.append(Cell(name, delay, noise, self.score(own)))
+                if result.kept(cells[-1].report) < KEEP:
+                    break
+        return dataclasses.replace(result, cells=tuple(cells))
 
 
 def _axis(what: str, values: Sequence[float]) -> list[float]:

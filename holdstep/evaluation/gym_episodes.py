@@ -1,6 +1,7 @@
 """Episodes of single Gymnasium envs: another suite's, or those that a user's factory makes."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from holdstep.storage.setups import NO_EFFECTS, EnvSetup
 from holdstep.tasks.layout import Layout
 from holdstep.wrappers.attach import layers, tick_seconds
 from holdstep.wrappers.effects import Effect
+from holdstep.wrappers.estimating import Mapping
 
 LONGEST = 100_000  # steps, of an env that states no limit
 
@@ -165,7 +167,7 @@ def _by_id(env_id: str, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
 def _take_effects(keywords: dict[str, Any]) -> Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]:
     """Remove holdstep's keywords, and return what puts their wrappers on an env."""
     dt = keywords.pop("dt", None)
-    pairs = [keywords.pop(name, None) for name in ("positions", "velocities")]
+    mapping = {name: keywords.pop(name, None) for name in Mapping._fields}
     estimator = as_estimator(keywords.pop("estimator", None) or "direct")
     stack: list[tuple[Callable[..., Any], Any]] = [
         (wrapper, [value])
@@ -180,7 +182,7 @@ def _take_effects(keywords: dict[str, Any]) -> Callable[[gym.Env[Any, Any]], gym
     if any(link):
         stack.append((wrappers.ActionDelay, link))
     if not (estimator.is_truth or estimator.passes_readings_on()):
-        stack.append((wrappers.EstimateState, [estimator, *pairs]))
+        stack.append((functools.partial(wrappers.EstimateState, **mapping), [estimator]))
 
     def wrap(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         for wrapper, arguments in stack:

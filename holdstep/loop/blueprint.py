@@ -1,11 +1,10 @@
 """A configuration resolved against its task: the model, the rates and the hardware."""
 
-import contextlib
-import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -13,19 +12,20 @@ from numpy.typing import ArrayLike
 
 from holdstep import checks
 from holdstep.estimators.base import Estimate, Estimator, Setup
-from holdstep.estimators.registry import get_estimator, implied_estimator
-from holdstep.loop.config import ENDLESS, EVERY, Config
+from holdstep.estimators.registry import estimator_name, get_estimator, implied_estimator
+from holdstep.loop.config import ENDLESS, Config
+from holdstep.loop.hardware import Hardware, check_same_sizes
 from holdstep.loop.randomize import Randomizer
 from holdstep.loop.rates import resolve_clock
 from holdstep.physics.arrays import Array
 from holdstep.physics.backends import choose_backend
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.keyframes import describe_start, find_keyframe
-from holdstep.physics.model import ctrl_delay, set_integrator
+from holdstep.physics.model import ctrl_delay, load_model, set_integrator
 from holdstep.physics.refusals import DEVICES, refusal
-from holdstep.signals.channel import Channel, bind, default_sensors, named_sensors
+from holdstep.signals.channel import Channel
+from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
-from holdstep.signals.sensor import Sensor
 from holdstep.tasks.base import Task, defines
 from holdstep.tasks.hooks import Hooks
 from holdstep.tasks.members import check_spelling, check_values, checked_needs
@@ -63,19 +63,41 @@ class Blueprint:
         }
         self.curriculum |= self.checked_curriculum(config.curriculum or {})
         self.randomizer = Randomizer(task, config.randomize, self.clock)
-        self.profile = self._profile()
-        with self._naming_the_file():
-            self.channels = tuple(map(self._channel, self.profile.sensors))
-            self.link = self.profile.commands.then(config.link)
-            longest = self.link.longest_delay + model.actuator_delay.max(initial=0)
-            self._check_delay("The action_delay", longest)
-            if self.profile.estimator is not None:
-                get_estimator(self.profile.estimator)
+        self.world = Hardware(config, task, model, self._check_delay)
         self.signature = probe(
-            task, self.clock.dt, self.curriculum, self.sensor_sizes(), self.hooks.guarded
+            task, self.clock.dt, self.curriculum, self.world.sensor_sizes(), self.hooks.guarded
         )
-        self._add_sensors_that_the_task_reads()
+        self.world.add_sensors_for(self.signature.readings)
         self.backend = self._backend(num_envs)
+        self.belief = self._belief(config.assume) if config.assume else self.world
+
+    def _belief(self, assume: dict[str, Any]) -> Hardware:
+        model = self.model
+        try:
+            if "model" in assume:
+                model = load_model(self.task.locate(assume["model"]), self.task.needs)
+                check_same_sizes(model, self.model)
+                for option in ("timestep", "integrator", "solver"):
+                    setattr(model.opt, option, getattr(self.model.opt, option))
+            config = self.config.replace(**assume, assume=None)
+            belief = Hardware(config, self.task, model, self._check_delay)
+            belief.add_sensors_for(self.signature.readings)
+        except ValueError as error:
+            raise ValueError(f"In assume: {error}") from None
+        belief.check_describes(self.world)
+        return belief
+
+    @property
+    def profile(self) -> Profile:
+        return self.world.profile
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return self.world.channels
+
+    @property
+    def link(self) -> Link:
+        return self.world.link
 
     @property
     def horizon(self) -> int:
@@ -104,28 +126,6 @@ class Blueprint:
             checked[name] = np.broadcast_to(array, wanted).copy()
         return checked
 
-    def sensor_sizes(self) -> dict[str, int]:
-        """Of all that `view.readings` could hold."""
-        model = self.model
-        declared = {name: int(model.sensor(name).dim[0]) for name in named_sensors(model)}
-        return declared | {channel.name: channel.space.size for channel in self.channels}
-
-    def channel_of(self, reading: str) -> Channel | None:
-        """The channel that `view.readings[reading]` comes from: by its name, or else its source."""
-        named = [channel for channel in self.channels if channel.name == reading]
-        return next(iter(named + [c for c in self.channels if c.sensor.source == reading]), None)
-
-    def _add_sensors_that_the_task_reads(self) -> None:
-        missing = [name for name in self.signature.readings if self.channel_of(name) is None]
-        if missing and isinstance(self.config.sensors, Profile):
-            raise ValueError(
-                f"The task observes the readings of {missing[0]!r}, which is not among the "
-                f"sensors. Add Sensor({missing[0]!r})."
-            )
-        added = tuple(Sensor(name, fused=False) for name in missing)
-        self.profile = dataclasses.replace(self.profile, sensors=self.profile.sensors + added)
-        self.channels += tuple(map(self._channel, added))
-
     def follow_edits(self) -> None:
         """Derive again what follows from `model`, which the user has edited."""
         model = self.model
@@ -133,6 +133,9 @@ class Blueprint:
             model.opt.timestep = self.clock.timestep
             raise ValueError("An env's timestep cannot be edited. Make it with physics_hz.")
         self.is_edited = True
+        if self.belief.model is self.world.model:
+            self.belief.model = model
+        self.world.model = model
         extent = model.stat.extent
         centre = model.stat.center.copy()
         mujoco.mj_setConst(model, mujoco.MjData(model))
@@ -166,49 +169,30 @@ class Blueprint:
             )
         return backend
 
-    def _profile(self) -> Profile:
-        sensors = self.config.sensors
-        if isinstance(sensors, Profile):
-            return sensors
-        if sensors == "realistic":
-            return dataclasses.replace(self.task.realistic(), optional=True)
-        plain = (Sensor("qpos"), Sensor("qvel")) if sensors else default_sensors(self.model)
-        return Profile(plain, optional=True)
-
-    @contextlib.contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            if self.profile.path is None:
-                raise
-            raise ValueError(f"{self.profile.path}: {error}") from None
-
-    def _degraded(self, sensor: Sensor) -> Sensor:
-        keys = dict.fromkeys([EVERY, sensor.source, str(sensor.name)])
-        noise = math.hypot(*(self.config.sensor_noise.get(key, 0) for key in keys))
-        return sensor.degraded(self.config.sensor_delay, noise)
-
-    def _channel(self, sensor: Sensor) -> Channel:
-        declared = not self.profile.complete and self.config.sensors != "ideal"
-        channel = bind(self.model, self._degraded(sensor), declared)
-        self._check_delay(f"The delay of sensor {channel.name!r}", channel.sensor.longest_delay)
-        low, high = checks.span("sensor_delay", self.config.sensor_delay)
-        return dataclasses.replace(channel, shared_delay=high - low)
-
     def _check_delay(self, what: str, delay: float) -> None:
         checks.delay(what, delay, max(self._seconds, self.horizon * self.clock.dt), "the episode")
         checks.delay(what, delay, LONGEST_DELAY * self.clock.timestep, "the limit")
 
     def check_complete(self) -> None:
         """The checks that a later wrapper could still satisfy."""
-        names = sorted({str(key) for s in self.profile.sensors for key in (s.source, s.name)})
-        for key in self.config.sensor_noise.keys() - {EVERY}:
-            checks.choose("sensor_noise source", key, names)
+        self.world.check_noise_keys()
+        if self.config.lookahead and not self.estimator.predicts:
+            raise ValueError(
+                f"lookahead needs an estimator that predicts, and {estimator_name(self.estimator)} "
+                "does not. Use observer, kalman, ekf or leg_odometry."
+            )
+
+    @property
+    def looks_ahead(self) -> bool:
+        return self.estimator.predicts and self.config.lookahead is not False
 
     @functools.cached_property
     def estimator(self) -> Estimator:
-        if named := self.config.estimator or self.profile.estimator:
+        if (
+            named := self.config.estimator
+            or self.belief.profile.estimator
+            or self.profile.estimator
+        ):
             return get_estimator(named)
         return implied_estimator(self.model, self.channels, self.task.goal_joints)
 
@@ -219,22 +203,22 @@ class Blueprint:
         return Setup(
             flow=dynamics.engine.flow,
             clock=self.clock,
-            sensors=tuple(channel for channel in self.channels if channel.sensor.fused),
+            sensors=tuple(channel for channel in self.belief.channels if channel.sensor.fused),
             nominal=Estimate(task.nominal_qpos, np.zeros(self.model.nv), task.nominal_act),
             dynamics=dynamics,
             neutral=neutral,
-            action_delay=self.link.mean_delay + self.own_delay,
+            action_delay=self.belief.link.mean_delay + self.own_delay(self.belief.model),
             set_point=None if task.set_point is None else np.asarray(task.set_point),
             goal_joints=task.goal_joints,
         )
 
-    @property
-    def own_delay(self) -> np.ndarray:
+    def own_delay(self, model: mujoco.MjModel) -> np.ndarray:
         """The delay that the MJCF declares for each entry of a command."""
-        return np.pad(ctrl_delay(self.model), (0, len(self.hooks.neutral) - self.model.nu))
+        return np.pad(ctrl_delay(model), (0, len(self.hooks.neutral) - model.nu))
 
     def dynamics(self) -> Dynamics:
-        return Dynamics(self.model, self.clock.substeps, self.backend, self.task.keyframe)
+        """Of the model that the estimator and the agents are told."""
+        return Dynamics(self.belief.model, self.clock.substeps, self.backend, self.task.keyframe)
 
 
 def make_task(config: Config) -> Task:

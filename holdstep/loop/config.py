@@ -30,6 +30,8 @@ LONGEST_HISTORY = 256
 EVERY = "*"
 ENDLESS = -1  # as max_episode_steps, which is Gymnasium's way to ask for no limit
 MODEL_KEYWORDS = ("model", "xml_file")
+# The keywords that add to `sensors`.
+LOOP_EFFECTS = ("sensor_delay", "sensor_noise", "action_delay", "action_jitter", "action_dropout")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Config:
     action_jitter: float = 0.0
     action_dropout: float = 0.0
     estimator: Estimator | None = None
+    lookahead: bool | None = None
+    assume: dict[str, Any] | None = None
     randomize: dict[str, Any] | None = None
     curriculum: dict[str, ArrayLike] | None = None
     history: int = 0
@@ -82,8 +86,9 @@ class Config:
             checks.choose("render_mode", self.render_mode, RENDER_MODES)
         for name in ("qderiv", "flat_info"):
             _check_kind(name, getattr(self, name), False)
-        if self.compiled is not None:
-            _check_kind("compiled", self.compiled, False)
+        for name in ("compiled", "lookahead"):
+            if getattr(self, name) is not None:
+                _check_kind(name, getattr(self, name), False)
         checks.choose("backend", self.backend, [*BACKENDS, "auto"])
         checks.count("history", self.history, 0, LONGEST_HISTORY)
         checks.count("width", self.width, 1, 8192)
@@ -93,6 +98,7 @@ class Config:
             "sensor_delay": checks.number_or_span("sensor_delay", self.sensor_delay),
             "sensor_noise": as_noise(self.sensor_noise),
             "action_delay": self.link.delay,
+            "assume": _checked_assumptions(self.assume),
             "estimator": None if self.estimator is None else as_estimator(self.estimator),
         }
         for name, value in clean.items():
@@ -108,14 +114,10 @@ class Config:
             checks.keyword(task.__name__, name, [*COMMON_KEYWORDS, *own])
             if name in own:
                 _check_kind(name, value, own[name].default)
-        for name in MODEL_KEYWORDS:  # so that no later edit or change of folder reaches it
-            source = keywords.get(name)
-            if isinstance(source, mujoco.MjModel):
-                keywords[name] = copy.copy(source)
-            elif isinstance(source, mujoco.MjSpec):
-                keywords[name] = source.copy()
-            elif isinstance(source, str | os.PathLike) and is_file(source):
-                keywords[name] = str(Path(source).expanduser().resolve())
+        for name in keywords.keys() & MODEL_KEYWORDS:
+            keywords[name] = _pinned(keywords[name])
+        if isinstance(assume := keywords.get("assume"), dict) and "model" in assume:
+            keywords["assume"] = assume | {"model": _pinned(assume["model"])}
         common = {name: value for name, value in keywords.items() if name in COMMON_KEYWORDS}
         # A task may take a common keyword too, as Custom does to set its default rate.
         return cls(task, {name: value for name, value in keywords.items() if name in own}, **common)
@@ -129,6 +131,29 @@ class Config:
 
 
 COMMON_KEYWORDS = [f.name for f in dataclasses.fields(Config) if not f.name.startswith("task")]
+
+
+def _pinned(source: Any) -> Any:
+    """A model's source in a form that no later edit or change of folder reaches."""
+    if isinstance(source, mujoco.MjModel):
+        return copy.copy(source)
+    if isinstance(source, mujoco.MjSpec):
+        return source.copy()
+    if isinstance(source, str | os.PathLike) and is_file(source):
+        return str(Path(source).expanduser().resolve())
+    return source
+
+
+def _checked_assumptions(assume: Any) -> dict[str, Any] | None:
+    if isinstance(assume, str) and assume == "stored":
+        raise ValueError("assume='stored' is for a run or an export, which has a stored belief.")
+    if not isinstance(assume, dict | None):
+        raise ValueError(f"assume must be a dict such as {{'sensor_delay': 0.04}}, not {assume!r}.")
+    for name in assume or ():
+        checks.choose("assume key", name, ("model", "sensors", *LOOP_EFFECTS))
+    if assume and "sensors" in assume:
+        return assume | {"sensors": as_profile(assume["sensors"])}
+    return assume or None
 
 
 def as_profile(sensors: Any) -> str | Profile | None:

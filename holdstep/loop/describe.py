@@ -162,7 +162,11 @@ def hardware(blueprint: Blueprint) -> str:
     rows = [_sensor_row(blueprint.model, channel) for channel in blueprint.channels]
     sensors = table([["sensor", "size", "unit", "frame", "effects"], *rows])
     name = estimator_name(blueprint.estimator)
-    return f"estimator {name}; commands: {link or 'immediate'}\n{sensors}"
+    ahead = " with lookahead" * blueprint.looks_ahead
+    text = f"estimator {name}{ahead}; commands: {link or 'immediate'}\n{sensors}"
+    assumed = blueprint.config.assume or {}
+    told = [k if k in ("model", "sensors") else f"{k}={v}" for k, v in assumed.items()]
+    return text + f"\nThe estimator is told otherwise of: {', '.join(told)}." * bool(told)
 
 
 def _form(tick: Tick) -> str:

@@ -1,4 +1,4 @@
-"""Which of a model's numbers `friction`, `damping` and `gains` scale, wherever they are kept."""
+"""Which of a model's numbers `friction`, `damping`, `gains` and `armature` scale."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Scaled(NamedTuple):
 
 
 class Factors(NamedTuple):
-    draws: int
+    owners: list[str]  # of each draw: the name of its joint, tendon or actuator
     fields: list[Scaled]
     acts: bool
     lack: str  # what is missing, if it does not act
@@ -55,7 +55,7 @@ def _friction(model: mujoco.MjModel) -> Factors:
         fields += _scaled(model, "tendon_frictionloss", 1 + model.nv + np.arange(model.ntendon))
     acts = bool(fields) and not is_disabled(model, "CONSTRAINT")
     lack = "the model has no contact with friction, and no frictionloss"
-    return Factors(1 + model.nv + model.ntendon, fields, acts, lack)
+    return Factors(["contacts", *_dof_names(model), *names_of(model, "tendon")], fields, acts, lack)
 
 
 def _has_contact_friction(model: mujoco.MjModel) -> bool:
@@ -89,7 +89,8 @@ def _damping(model: mujoco.MjModel) -> Factors:
     for name, which in (("actuator_biasprm", servo), ("actuator_gainprm", damper)):
         fields += _scaled(model, name, draws["actuator"], which[:, None] & (_COLUMNS == 2))
     lack = "no joint, tendon or actuator has any damping"
-    return Factors(sum(sizes.values()), fields, bool(fields), lack)
+    owners = [*_dof_names(model), *names_of(model, "tendon"), *names_of(model, "actuator")]
+    return Factors(owners, fields, bool(fields), lack)
 
 
 def _gains(model: mujoco.MjModel) -> Factors:
@@ -110,11 +111,30 @@ def _gains(model: mujoco.MjModel) -> Factors:
     fields = _scaled(model, "actuator_gainprm", draw, np.where(is_dc, motor, linear))
     fields += _scaled(model, "actuator_biasprm", draw, linear & ~is_dc)
     acts = bool(fields) and not is_disabled(model, "ACTUATION")
-    return Factors(model.nactuator, fields, acts, "the model has no actuator that works")
+    return Factors(
+        names_of(model, "actuator"), fields, acts, "the model has no actuator that works"
+    )
+
+
+def _armature(model: mujoco.MjModel) -> Factors:
+    fields = _scaled(model, "dof_armature", np.arange(model.nv))
+    return Factors(_dof_names(model), fields, bool(fields), "no joint has any armature")
+
+
+def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """Of all bodies, joints, sites, tendons or actuators. A nameless one is as in "joint3"."""
+    count = getattr(model, "njnt" if kind == "joint" else f"n{kind}")
+    return [getattr(model, kind)(i).name or f"{kind}{i}" for i in range(count)]
+
+
+def _dof_names(model: mujoco.MjModel) -> list[str]:
+    joints = names_of(model, "joint")
+    return [joints[joint] for joint in model.dof_jntid]
 
 
 FACTORS: dict[str, Callable[[mujoco.MjModel], Factors]] = {
     "friction": _friction,
     "damping": _damping,
     "gains": _gains,
+    "armature": _armature,
 }

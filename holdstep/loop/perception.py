@@ -42,11 +42,12 @@ class Perception:
         self.setup = setup
         self.xp = setup.xp
         self.estimator = blueprint.estimator
+        self._looks_ahead = blueprint.looks_ahead and setup.commands.least_lag > 0
         self.history = blueprint.config.history
         self.needs = signature.needs
         self.goal_size = signature.goal_size
         self.goal_entries = goal_entries(blueprint.task)
-        found = {name: blueprint.channel_of(name) for name in signature.readings}
+        found = {name: blueprint.world.channel_of(name) for name in signature.readings}
         self.channels_read = {name: channel for name, channel in found.items() if channel}
         if not self.estimator.is_truth:
             read = [channel.name for channel in self.channels_read.values()]
@@ -69,32 +70,49 @@ class Perception:
         low, high = self.action_bounds
         return self.xp.minimum(self.xp.maximum(action, low), high)
 
-    def init(self, estimate: Estimate, packets: Readings, known: Known) -> tuple[Percept, Array]:
+    def init(
+        self, belief: Any, estimate: Estimate, packets: Readings, known: Known
+    ) -> tuple[Percept, Array]:
         """The state at a reset, and the first observation without its history."""
         setup = self.setup
         neutral = setup.rows(setup.neutral, len(known.action))
         commands = setup.commands.init(neutral) if self._follows_commands else None
-        estimate, view = self._view(estimate, packets, neutral, known)
+        estimate, view = self._view(belief, estimate, packets, neutral, known)
         memory, frame = self.look(view, known)
         return Percept(estimate, commands, memory), frame
 
     def update(
-        self, last: Percept, estimate: Estimate, packets: Readings, known: Known, ctrl: Array
+        self,
+        last: Percept,
+        belief: Any,
+        estimate: Estimate,
+        packets: Readings,
+        known: Known,
+        ctrl: Array,
     ) -> tuple[Percept, Array]:
         commands = last.commands
         if commands is not None:
             commands, acting = self.setup.commands.update(commands, ctrl)
-            ctrl = acting if acting.ndim == 2 else acting[:, -1]
-        estimate, view = self._view(estimate, packets, ctrl, known)
+            if not self._looks_ahead:
+                ctrl = acting if acting.ndim == 2 else acting[:, -1]
+        estimate, view = self._view(belief, estimate, packets, ctrl, known)
         memory, frame = self.look(view, known, last.memory)
         return Percept(estimate, commands, memory), frame
 
+    def _with_goal(self, estimate: Estimate, goal: Array) -> Estimate:
+        if not len(self.goal_entries):
+            return estimate
+        qpos = self.setup.flow.assign(estimate.qpos, (self.goal_entries, goal))
+        return estimate._replace(qpos=qpos)
+
     def _view(
-        self, estimate: Estimate, packets: Readings, ctrl: Array, known: Known
+        self, belief: Any, estimate: Estimate, packets: Readings, ctrl: Array, known: Known
     ) -> tuple[Estimate, View]:
-        qpos, qvel, act = estimate
-        if len(self.goal_entries):
-            qpos = self.setup.flow.assign(qpos, (self.goal_entries, known.goal))
+        """The estimate of the present, and the view of the state that the next command meets."""
+        seen = estimate = self._with_goal(estimate, known.goal)
+        if self._looks_ahead:
+            seen = self._with_goal(self.estimator.look_ahead(self.setup, belief), known.goal)
+        qpos, qvel, act = seen
         derived = {}
         if self.needs:
             sim = self._engine.start(self.xp.concatenate([qpos, qvel, act], axis=1), ctrl)
@@ -110,7 +128,7 @@ class Perception:
             readings={name: packets[c.name].latest for name, c in self.channels_read.items()},
             **derived,
         )
-        return Estimate(qpos, qvel, act), view
+        return estimate, view
 
     def look(self, view: View, known: Known, memory: Any = None) -> tuple[Any, Array]:
         """The controller's next memory, or its first, and the flat observation of `view`."""

@@ -55,6 +55,7 @@ class EnvState(NamedTuple):
     sim: Array  # MuJoCo's integration state
     params: Fields | None  # the randomised model
     pushes: Pushes | None
+    offsets: Array | None  # (n, nq + nv + na): what the encoders add to the state
     derived: Fields
     goal: Array
     action: Array  # the last one, clipped

@@ -37,16 +37,19 @@ class Tick(Stepping):
         self.dynamics = dynamics or blueprint.dynamics()
         self.setup = blueprint.setup(self.dynamics)
         # Its own engine, so that the estimator's never holds a randomised parameter.
-        self.engine = engine or self.dynamics.engine.variant(blueprint.model)
+        self.engine = engine or self.dynamics.engine.variant(blueprint.randomizer.plant_model())
         self.flow = self.engine.flow
         self.xp = self.engine.xp
         self.estimator = blueprint.estimator
         self.perception = Perception(blueprint, self.setup)
-        self.commands = CommandPath(self.xp, self.clock, blueprint.link, blueprint.own_delay)
+        own_delay = blueprint.own_delay(blueprint.model)
+        self.commands = CommandPath(self.xp, self.clock, blueprint.link, own_delay)
         channels = blueprint.channels
         ideal = all(c.sensor.is_ideal and c.reads_state for c in channels)
+        ideal = ideal and "encoder_offset" not in blueprint.randomizer.ranges
         self._exact = self.estimator.is_truth or (ideal and self._readings_are_exact())
         self.sensing = None if ideal and self._exact else Sensing(self.flow, channels, self.clock)
+        self._told = {c.name: c.sensor for c in blueprint.belief.channels}
         self._columns = {c.name: as_slice(c.columns) for c in channels}
         reads = self.sensing is not None and self.sensing.reads_sensordata
         self._needs = tuple(dict.fromkeys([*self.task.needs, *["sensordata"] * reads]))
@@ -62,7 +65,8 @@ class Tick(Stepping):
         if not self.estimator.passes_readings_on() or len(measured) < model.nq + model.nv:
             return False
         modelled = model.na or self.perception.needs
-        return not modelled or not (blueprint.randomizer.ranges or self.commands.is_random)
+        differs = blueprint.randomizer.ranges or blueprint.config.assume or self.commands.is_random
+        return not (modelled and differs)
 
     def close(self) -> None:
         self.engine.close()
@@ -101,7 +105,10 @@ class Tick(Stepping):
         view = self._view(sim, derived, ticks, curriculum)
         action = xp.zeros((n, len(self.perception.action_bounds[0])))
         known = Known(view.time, goal, action, curriculum)
-        controller, packets, frames = self._start_controller(keys, sim, derived, view, known)
+        offsets = self.blueprint.randomizer.encoder_offsets(xp, keys)
+        controller, packets, frames = self._start_controller(
+            keys, sim, derived, offsets, view, known
+        )
         referee = None
         if self.hooks.has_referee:
             rng = Rng(xp, keys, Purpose.REFEREE, ticks, curriculum)
@@ -116,6 +123,7 @@ class Tick(Stepping):
             sim=sim,
             params=params,
             pushes=self.blueprint.randomizer.pushes(xp, keys),
+            offsets=offsets,
             derived=derived,
             goal=goal,
             action=action,
@@ -224,19 +232,25 @@ class Tick(Stepping):
         return referee, goal
 
     def _start_controller(
-        self, keys: Array, sim: Array, derived: Fields, truth: View, known: Known
+        self,
+        keys: Array,
+        sim: Array,
+        derived: Fields,
+        offsets: Array | None,
+        truth: View,
+        known: Known,
     ) -> tuple[Controller, Readings | None, tuple[Array, Array]]:
         """Also the packets, and the observation's frame as it is and as it truly would be."""
         true_memory, true_frame = self.perception.look(self._as_read(truth, sim, derived), known)
         if self.sensing is None:
             return Controller(None, None, None, true_memory), None, (true_frame, true_frame)
-        state = sim[:, self.engine.state]
+        state = sim[:, self.engine.state] + (0 if offsets is None else offsets)
         sensing, packets = self.sensing.init(keys, state, derived.get("sensordata"))
         if self._exact:
             return Controller(sensing, None, None, true_memory), packets, (true_frame, true_frame)
         belief = self.estimator.init(self.setup, packets)
         estimate = self.estimator.first(self.setup, belief, packets)
-        percept, frame = self.perception.init(estimate, packets, known)
+        percept, frame = self.perception.init(belief, estimate, packets, known)
         return Controller(sensing, belief, percept, true_memory), packets, (frame, true_frame)
 
     def _update_controller(
@@ -247,23 +261,26 @@ class Tick(Stepping):
         true_memory, true_frame = self.perception.look(truth, known, last.true_memory)
         if self.sensing is None or last.sensing is None:
             return Controller(None, None, None, true_memory), None, (true_frame, true_frame)
-        sensing, packets = self._sense(self.sensing, last.sensing, state.keys, ticks, run)
+        sensing, packets = self._sense(self.sensing, last.sensing, state, ticks, run)
         if last.percept is None:
             return Controller(sensing, None, None, true_memory), packets, (true_frame, true_frame)
-        belief, estimate = self.estimator.update(self.setup, last.belief, packets, ctrl)
-        percept, frame = self.perception.update(last.percept, estimate, packets, known, ctrl)
+        told = self.sensing.as_told(sensing, packets, self._told, ticks * self._dt)
+        belief, estimate = self.estimator.update(self.setup, last.belief, told, ctrl)
+        percept, frame = self.perception.update(last.percept, belief, estimate, told, known, ctrl)
         return Controller(sensing, belief, percept, true_memory), packets, (frame, true_frame)
 
     def _sense(
-        self, sensing: Sensing, last: SensingState, keys: Array, ticks: Array, run: Advance
+        self, sensing: Sensing, last: SensingState, state: EnvState, ticks: Array, run: Advance
     ) -> tuple[SensingState, Readings]:
         states = run.sim[:, None, self.engine.state] if run.states is None else run.states
+        if state.offsets is not None:
+            states = states + state.offsets[:, None]
         sensordata = None
         if run.sensordata is not None:
             sensordata = run.sensordata[:, 1:]
         elif sensing.reads_sensordata:
             sensordata = run.derived["sensordata"][:, None]
-        return sensing.update(last, keys, ticks, states, sensordata)
+        return sensing.update(last, state.keys, ticks, states, sensordata)
 
     def _end_where_sound(self, state: EnvState, moved: EnvState, diverged: Array) -> EnvState:
         """An env that diverged ends where it last was sound, so that all its outputs are finite."""

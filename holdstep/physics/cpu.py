@@ -114,7 +114,12 @@ class CpuEngine(Engine):
         return run._replace(sensordata=run.sensordata[np.arange(n)[:, None], first])
 
     def plain_advance(
-        self, takes: list[Array], gives: list[Array], substeps: int, general: Callable[[], None]
+        self,
+        takes: list[Array],
+        params: Fields,
+        gives: list[Array],
+        substeps: int,
+        general: Callable[[], None],
     ) -> Callable[[], None]:
         """The usual case of `advance`, from and into fixed arrays, with the least of Python.
 
@@ -133,7 +138,7 @@ class CpuEngine(Engine):
             if (skip and np.count_nonzero(skip[0])) or mujoco.get_mjcb_control():
                 return general()
             with self.lock:
-                batch, ids = pool.load(sim, None)
+                batch, ids = pool.load(sim, dict(params) if params else None)
                 traces = self._run(batch, ids, substeps, control, record)
                 if np.count_nonzero(batch.warning):
                     batch.warning[:] = 0

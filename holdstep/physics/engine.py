@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from holdstep.physics.arrays import Array, Flow
-from holdstep.physics.inertia import MassConstants
+from holdstep.physics.inertia import INPUTS, MassConstants
 from holdstep.physics.keyframes import Keyframe, keyframe_data
 from holdstep.physics.manifold import Manifold
 from holdstep.physics.model import without_history
@@ -116,9 +116,9 @@ class Engine(ABC):
 
     def parameters(self, fields: Fields) -> Fields:
         """`params` for models that differ from the nominal one in `fields`."""
-        if "body_mass" not in fields:
+        if fields.keys().isdisjoint(INPUTS):
             return fields
-        return fields | self._constants(self.xp, fields["body_mass"], fields["body_inertia"])
+        return fields | self._constants(self.xp, fields)
 
     @functools.cached_property
     def _constants(self) -> MassConstants:

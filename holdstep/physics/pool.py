@@ -8,6 +8,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 from holdstep.physics.engine import Fields
+from holdstep.physics.inertia import INPUTS
 from holdstep.physics.serial_batch import SerialBatch, has_hidden_state
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -66,7 +67,7 @@ class Pool:
         changed = np.zeros(n, bool)
         for name, values in wanted.items():
             rows = batch.expand(name)[:n]
-            if name in ("body_mass", "body_inertia"):
+            if name in INPUTS:
                 changed |= (rows != values).reshape(n, -1).any(axis=1)
             rows[:] = values
         if changed.any():

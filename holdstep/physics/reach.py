@@ -18,6 +18,7 @@ import numpy as np
 
 MOST_VALUES = 5000
 _LIBRARIES = {"numpy", "jax", "jaxlib", "math", "mujoco", "holdstep", "collections", "abc"}
+_LIBRARIES |= {"_collections"}
 _LIBRARIES |= {"functools", "itertools", "operator", "_operator", "typing", "dataclasses"}
 _FIXED = (type(None), bool, int, float, complex, str, bytes, slice, range, PurePath, enum.Enum)
 _FIXED += (np.generic, np.dtype, np.ufunc, mujoco.MjModel, mujoco.MjSpec)  # type: ignore[assignment]

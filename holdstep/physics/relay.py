@@ -137,9 +137,11 @@ class _CpuRelay(_Relay):
 
         def bind(takes: list[Array], gives: list[Array]) -> Run:
             general = _general(flat, params)(takes, gives)
-            if sensordata or params:
+            if sensordata:
                 return general
-            return engine.plain_advance(takes, gives, substeps, general)
+            count = len(takes) - len(params or ())
+            fields = dict(zip(params or (), takes[count:], strict=True))
+            return engine.plain_advance(takes[:count], fields, gives, substeps, general)
 
         n = len(sim)
         shapes = [np.empty(sim.shape), np.empty(n, bool)]

@@ -63,6 +63,8 @@ class CommandPath:
         self.slots = int(np.ceil(latest / clock.substeps)) + 1 + (link.dropout > 0)
         self._newest = int(self._lags.min(initial=latest) // clock.substeps)
         self.is_immediate = self.slots == 1
+        # The substeps until a new command begins to act.
+        self.least_lag = round(float(self._lags.min(initial=latest)))
 
     def init(self, neutral: Array, keys: Array | None = None) -> Commands | None:
         """Until the first command arrives, `neutral` (n, nu) holds. A random link needs `keys`."""
@@ -117,6 +119,14 @@ class CommandPath:
             acting = acting + (cover - covered) * state.sent[:, -1 - back, None]
             covered = cover
         return acting + (1 - covered) * state.sent[:, :1]
+
+    def in_flight(self, state: Commands) -> Array:
+        """(n, least_lag, nu): what acts from now until the next command does."""
+        ticks = []
+        for _ in range(-(-self.least_lag // self.clock.substeps)):
+            state = state._replace(sent=push(self.xp, state.sent, state.sent[:, -1:]))
+            ticks.append(self.each_substep(self._acting(state)))
+        return self.xp.concatenate(ticks, axis=1)[:, : self.least_lag]
 
     def each_substep(self, acting: Array) -> Array:
         """The result of `update` as (n, substeps, nu)."""

@@ -20,6 +20,7 @@ from holdstep.signals.clock import Clock
 from holdstep.signals.errors import Calibration, Errors, Lagging, low_pass
 from holdstep.signals.packets import Packets, first_packets, receive
 from holdstep.signals.random import Draws, Rng
+from holdstep.signals.sensor import Sensor
 
 MOST_SAMPLES_A_TICK = 1000
 
@@ -186,6 +187,19 @@ class Pipeline:
         return PipelineState(
             filtered, history, calibration, state.lag, phase, state.queue and queue, latest
         ), packets
+
+    def as_told(self, state: PipelineState, packets: Packets, told: Sensor, now: Array) -> Packets:
+        """A packet is stamped by the delay that the sensor is believed to have, and not its own."""
+        if told.delays == self.sensor.delays:
+            return packets
+        xp = self.xp
+        own = self.sensor.delays[0] if state.lag is None else state.lag[:, 0] * self.clock.timestep
+        error = sum(told.delays) / 2 - own + 0 * now
+        is_first = packets.latest_age > now - 1e-4 * self.clock.timestep  # read at the reset
+        latest_age = xp.maximum(packets.latest_age + error * ~is_first, 0)
+        return packets._replace(
+            age=xp.maximum(packets.age + error[:, None], 0), latest_age=latest_age
+        )
 
     def _rest_units(self, lag: Array | None) -> Array | int:
         if lag is None:

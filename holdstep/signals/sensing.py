@@ -1,7 +1,7 @@
 """All of a robot's sensors, fed from one trace and one block of random draws a tick."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from holdstep.signals.clock import Clock
 from holdstep.signals.packets import Packets
 from holdstep.signals.pipeline import Pipeline, PipelineState
 from holdstep.signals.random import Draws, Purpose, Rng, Stream
+from holdstep.signals.sensor import Sensor
 
 Readings = dict[str, Packets]  # by sensor name
 
@@ -57,6 +58,15 @@ class Sensing:
         self.traces_sensordata = False in traced
         self._shares = any(channel.shared_delay for channel in channels)
         self.reads_sensordata = not all(channel.reads_state for channel in channels)
+
+    def as_told(
+        self, sensed: SensingState, readings: Readings, told: Mapping[str, Sensor], now: Array
+    ) -> Readings:
+        """`readings` as they are stamped by one who takes the sensors for `told`."""
+        return {
+            name: pipeline.as_told(state, readings[name], told[name], now)
+            for state, (name, _, _, pipeline, *_) in zip(sensed, self._parts, strict=True)
+        }
 
     def _inputs(
         self, draws: Draws, state: Array, sensordata: Array | None

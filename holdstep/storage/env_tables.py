@@ -31,6 +31,9 @@ def spelt_out(setup: EnvSetup, blueprint: Blueprint) -> dict[str, Any]:
     keywords = {k: v for k, v in setup.keywords.items() if k not in MODEL_KEYWORDS}
     keywords["sensors"] = "ideal" if blueprint.config.sensors == "ideal" else blueprint.profile
     keywords["estimator"] = blueprint.estimator
+    keywords["lookahead"] = blueprint.config.lookahead
+    if blueprint.config.assume:
+        keywords["assume"] = blueprint.config.assume
     if isinstance(task, Custom):  # so that another control_hz scales its reward
         keywords["reward_hz"] = task.control_hz or 1 / task.load().opt.timestep
     return keywords
@@ -55,7 +58,16 @@ def write_table(setup: EnvSetup, blueprint: Blueprint, folder: Path) -> dict[str
             shutil.copyfile(found, copies[found])
         return {"$file": copies[found].relative_to(folder).as_posix(), "text": type(path) is str}
 
-    keywords = encode(spelt_out(setup, blueprint), file)
+    keywords = spelt_out(setup, blueprint)
+    if "model" in (assume := keywords.get("assume") or {}):
+        keywords["assume"] = assume | {"model": None}
+    keywords = encode(keywords, file)
+    if "model" in assume:
+        assumed = copy_model(_storable(blueprint.task.locate(assume["model"])), folder / "assumed")
+        keywords["assume"]["model"] = {
+            "$file": assumed.relative_to(folder).as_posix(),
+            "text": True,
+        }
     if source is not None:
         keywords["model"] = {"$file": model.relative_to(folder).as_posix(), "text": True}
     elif "xml_file" in setup.keywords:  # one of Gymnasium's own
@@ -69,14 +81,18 @@ def write_table(setup: EnvSetup, blueprint: Blueprint, folder: Path) -> dict[str
     }
 
 
+def _storable(source: Any) -> Path | mujoco.MjSpec:
+    if isinstance(source, mujoco.MjModel):
+        raise ValueError("An MjModel cannot be stored. Give the model as a file or as an MjSpec.")
+    return source if isinstance(source, mujoco.MjSpec) else Path(source).expanduser().resolve()
+
+
 def _users_model(blueprint: Blueprint) -> Path | mujoco.MjSpec | None:
     """None for a model that is installed with holdstep, or that the task's own code builds."""
     task = blueprint.task
     source = task.locate(getattr(task, "mjcf", None))
     if isinstance(source, mujoco.MjModel):
-        if blueprint.config.model is None:
-            return None
-        raise ValueError("An MjModel cannot be stored. Give the model as a file or as an MjSpec.")
+        return None if blueprint.config.model is None else _storable(source)
     if not isinstance(source, str | os.PathLike):
         return source
     path = Path(source).expanduser().resolve()
@@ -103,6 +119,7 @@ def read_table(table: dict[str, Any], folder: Path, record: dict[str, Any] | Non
         profile = Profile.from_dict(keywords["sensors"])
         keywords["sensors"] = dataclasses.replace(profile, optional=table["sensors_optional"])
     keywords["estimator"] = as_estimator(keywords["estimator"])
+    keywords.setdefault("lookahead", False)  # its policy was trained without
     return EnvSetup(table["id"], keywords, table["estimator_from"], record)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from holdstep.estimators.base import Estimator
 from holdstep.estimators.registry import estimator_name, implied_estimator
 from holdstep.loop.blueprint import Blueprint, make_task
-from holdstep.loop.randomize import Randomizer
+from holdstep.loop.randomize import acts
 from holdstep.physics.keyframes import keyframe_names
 from holdstep.storage.env_tables import read_table
 from holdstep.storage.setups import EnvSetup
@@ -28,15 +28,13 @@ def complete_format_1(setup: EnvSetup) -> EnvSetup:
         setup = setup.with_keywords(keyframe=False)  # no other keyframe was used
     blueprint = setup.with_keywords(randomize=None).blueprint()
     if ranges := setup.keywords.get("randomize"):
-        acting = {kind: span for kind, span in ranges.items() if _acts(blueprint, kind, span)}
+        acting = {
+            kind: span
+            for kind, span in ranges.items()
+            if acts(blueprint.task, kind, span, blueprint.clock)
+        }
         setup = setup.with_keywords(randomize=acting)
     return dataclasses.replace(setup, estimator_from=_chosen_by(blueprint, blueprint.estimator))
-
-
-def _acts(blueprint: Blueprint, kind: str, span: Any) -> bool:
-    with contextlib.suppress(ValueError):
-        return bool(Randomizer(blueprint.task, {kind: span}, blueprint.clock))
-    return False
 
 
 def _chosen_by(blueprint: Blueprint, estimator: Estimator) -> str:

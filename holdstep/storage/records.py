@@ -108,14 +108,15 @@ def _samples(blueprint: Blueprint) -> dict[str, Array]:
     sim = engine.start(states, setup.rows(setup.neutral, _TICKS))
     sensordata = engine.derive(sim, ("sensordata",))["sensordata"]
     return {
-        c.name: (states if c.reads_state else sensordata)[:, c.columns] for c in blueprint.channels
+        c.name: (states if c.reads_state else sensordata)[:, c.columns]
+        for c in blueprint.belief.channels
     }
 
 
 def _estimates(blueprint: Blueprint, samples: dict[str, Array]) -> Array:
     setup = blueprint.setup(blueprint.dynamics())
     first = {name: (0.0, values[0]) for name, values in samples.items()}
-    online = OnlineEstimator(blueprint.estimator, setup, blueprint.channels, first, 0.0)
+    online = OnlineEstimator(blueprint.estimator, setup, blueprint.belief.channels, first, 0.0)
     estimates = []
     for k in range(1, _TICKS):
         for name, values in samples.items():

@@ -5,13 +5,10 @@ from typing import Any
 
 from holdstep.envs.registration import full_id, holdstep_ids, registered_keywords
 from holdstep.loop.blueprint import Blueprint
-from holdstep.loop.config import MODEL_KEYWORDS, Config, as_noise
+from holdstep.loop.config import LOOP_EFFECTS, MODEL_KEYWORDS, Config, as_noise
 from holdstep.loop.plain import as_estimator
 
-# The keywords that add to `sensors`, at the values that add nothing.
-NO_EFFECTS = dict.fromkeys(
-    ("sensor_delay", "sensor_noise", "action_delay", "action_jitter", "action_dropout"), 0.0
-)
+NO_EFFECTS = dict.fromkeys(LOOP_EFFECTS, 0.0)
 _RATES = {"control_hz", "physics_hz", "substeps"}
 # Keywords that say the same thing, so that a new one of a group puts the others aside.
 _RIVALS = (set(MODEL_KEYWORDS), {"episode_seconds", "max_episode_steps"})
@@ -49,14 +46,41 @@ class EnvSetup:
                 kept = {name: value for name, value in kept.items() if name not in rivals}
         if _RATES & new.keys():
             kept |= self._rates_beside(new)
+        replaced = {"sensors", *LOOP_EFFECTS} if "sensors" in new else set()
+        replaced |= {"model"} if new.keys() & MODEL_KEYWORDS else set()
         if "sensors" in new:
             kept |= NO_EFFECTS
+        if kept.get("assume"):
+            kept["assume"] = {k: v for k, v in kept["assume"].items() if k not in replaced}
+        if isinstance(new.get("assume"), str) and new["assume"] == "stored":
+            new["assume"] = self._belief(with_model="model" in replaced)
+            new.setdefault("estimator", self.keywords["estimator"])
+        if "estimator" in new and kept.get("lookahead"):
+            kept["lookahead"] = None
         if isinstance(new.get("curriculum"), dict):
             new["curriculum"] = (kept.get("curriculum") or {}) | new["curriculum"]
         setup = replace(self, keywords=kept | new)
         if "estimator" in new:
             return replace(setup, estimator_from="keyword")
-        return setup if self._keeps_estimator(setup, new) else setup.with_keywords(estimator=None)
+        return setup if self._keeps_estimator(setup, new) else setup._with_implied_estimator()
+
+    def _with_implied_estimator(self) -> "EnvSetup":
+        lookahead = None if self.keywords.get("lookahead") is not False else False
+        return self.with_keywords(estimator=None, lookahead=lookahead)
+
+    def _belief(self, with_model: bool) -> dict[str, Any]:
+        """All that the estimator of this setup is told, as an `assume`."""
+        blueprint = self.blueprint()
+        config = blueprint.belief.config
+        assume = {name: getattr(config, name) for name in LOOP_EFFECTS}
+        assume["sensors"] = "ideal" if config.sensors == "ideal" else blueprint.belief.profile
+        if "model" in (blueprint.config.assume or {}):
+            assume["model"] = config.model
+        elif with_model:
+            assume["model"] = blueprint.task.locate(
+                getattr(blueprint.task, "mjcf", blueprint.model)
+            )
+        return assume
 
     def _rates_beside(self, new: dict[str, Any]) -> dict[str, Any]:
         """The policy keeps its control rate, and the physics its own, unless `new` sets them."""

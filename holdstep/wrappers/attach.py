@@ -1,6 +1,5 @@
 """Putting an effect on an env: by rebuilding a holdstep env, or by running a stage over another."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from holdstep.signals.clock import Clock
 from holdstep.signals.random import Purpose, next_episode
 from holdstep.wrappers.effects import Effect
 from holdstep.wrappers.entries import Entries
+from holdstep.wrappers.estimating import attribute_of
 from holdstep.wrappers.stages import Signal, Site
 
 # What `gym.make` itself adds. These change neither observations nor actions.
@@ -27,6 +27,7 @@ _TRANSPARENT = (
     wrappers.HumanRendering,
     Effect,
 )
+_OF_ENTRIES = ("groups", "noise", "timing", "measured")
 
 
 def rebuilt(env: Any, effect: Effect) -> Any:
@@ -56,13 +57,8 @@ def tick_seconds(env: Any) -> float:
     """A foreign env's `dt`, or the `tau` of Gymnasium's classic tasks."""
     core = env.unwrapped
     for name in ("dt", "tau"):
-        with contextlib.suppress(AttributeError):
-            if isinstance(core, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
-                # Asking a worker for an attribute that it lacks would end it.
-                if core.call("has_wrapper_attr", name)[0]:
-                    return float(core.get_attr(name)[0])
-            else:
-                return float(getattr(core, name))
+        if (value := attribute_of(env, name)) is not None:
+            return float(value)
     raise ValueError(
         f"Delays are in seconds, and {type(core).__name__} has no dt. Give the wrapper dt=, the "
         "seconds of one step."
@@ -93,10 +89,14 @@ class Foreign:
             whole=entries.whole,
             groups=np.zeros(size, int),
             noise=np.zeros(size),
+            timing=np.zeros((size, 3)),
+            measured=np.ones(size, bool),
+            action_delay=inner[0].action_delay if inner else 0.0,
+            env=env,
         )
         self._inherits = bool(inner) and inner[0].layout.shapes == entries.layout.shapes
         if self._inherits:
-            site = site._replace(groups=inner[0].groups, noise=inner[0].noise)
+            site = site._replace(**{name: getattr(inner[0], name) for name in _OF_ENTRIES})
         self.stage = effect.stage(site, self.action_space)
         self.space = entries.space if self.stage.keeps_bounds else entries.unbounded()
         self.keys: Any = None

@@ -19,6 +19,7 @@ from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor, add_delays
 from holdstep.wrappers import stages
+from holdstep.wrappers.estimating import Estimating, Mapping
 from holdstep.wrappers.stages import Site, Stage
 
 
@@ -123,18 +124,25 @@ class EstimateState(Effect):
         positions: Any = None,
         velocities: Any = None,
         dt: float | None = None,
+        qpos: Any = None,
+        qvel: Any = None,
+        lookahead: bool | None = None,
     ) -> None:
         self.estimator = as_estimator(estimator)
-        self.positions = decode(positions)
-        self.velocities = decode(velocities)
-        self.attach(env, estimator=estimator, positions=positions, velocities=velocities, dt=dt)
+        self.lookahead = lookahead
+        indices = {"positions": positions, "velocities": velocities, "qpos": qpos, "qvel": qvel}
+        self.mapping = Mapping(**decode(indices), lookahead=lookahead is not False)
+        self.attach(env, estimator=estimator, **indices, lookahead=lookahead, dt=dt)
 
     def configure(self, config: Config) -> Config:
-        if self.positions is not None or self.velocities is not None:
+        if any(indices is not None for indices in self.mapping[:4]):
             raise ValueError(
                 "A holdstep env knows its positions and velocities. Leave those arguments out."
             )
-        return config.replace(estimator=self.estimator)
+        return config.replace(
+            estimator=self.estimator,
+            lookahead=config.lookahead if self.lookahead is None else self.lookahead,
+        )
 
     def stage(self, site: Site, action_space: gym.Space[Any]) -> Stage:
-        return stages.Estimating(site, self.estimator, self.positions, self.velocities)
+        return Estimating(site, self.estimator, self.mapping, action_space)

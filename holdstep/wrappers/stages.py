@@ -1,4 +1,4 @@
-"""The sensor, estimator and command stages of the tick, run on a foreign env's flat arrays."""
+"""The sensor and command stages of the tick, run on a foreign env's flat arrays."""
 
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from holdstep import checks
-from holdstep.estimators.base import Estimate, Estimator, Setup
 from holdstep.physics.arrays import HOST, Array
 from holdstep.physics.manifold import Manifold
 from holdstep.signals.channel import Channel
 from holdstep.signals.clock import Clock
 from holdstep.signals.commands import CommandPath, Link
-from holdstep.signals.packets import Packets
 from holdstep.signals.sensing import Readings, Sensing
 from holdstep.signals.sensor import Sensor
 from holdstep.tasks.layout import Layout
@@ -30,6 +28,10 @@ class Site(NamedTuple):
     whole: np.ndarray  # (size,): the entries that must not be interpolated, as an image's
     groups: np.ndarray  # (size,): entries with the same number are sampled together
     noise: np.ndarray  # (size,): the noise that inner wrappers add
+    timing: np.ndarray  # (size, 3): their least and greatest delay, and longest gap between samples
+    measured: np.ndarray  # (size,): False for an entry that an inner SensorModel leaves out
+    action_delay: float  # of inner wrappers
+    env: Any  # the one that is wrapped
 
     def entries(self, what: str, given: Any, part: str = "obs") -> np.ndarray:
         """Flat indices, from indices in the observation or in a part, or from a dict of those."""
@@ -94,6 +96,8 @@ class Measuring(Stage):
     def __init__(self, site: Site, sensors: tuple[Sensor, ...]) -> None:
         groups = site.groups.copy()
         noise = site.noise.copy()
+        timing = site.timing.copy()
+        listed = np.zeros(site.layout.size, bool)
         self._channels = []
         for k, sensor in enumerate(sensors):
             site.check_delay(sensor.longest_delay)
@@ -102,8 +106,17 @@ class Measuring(Stage):
             channel = Channel(sensor, "qvel", columns, _Stepwise(site.whole[columns]), columns)
             groups[columns] = groups[columns] * (len(sensors) + 1) + k + 1
             noise[columns] = np.hypot(noise[columns], channel.noise)
+            timing[columns] += (
+                sensor.delays[0],
+                sensor.longest_delay,
+                1 / (sensor.rate_hz or np.inf),
+            )
+            listed[columns] = True
             self._channels.append(channel)
-        super().__init__(site._replace(groups=groups, noise=noise))
+        measured = site.measured & listed
+        super().__init__(
+            site._replace(groups=groups, noise=noise, timing=timing, measured=measured)
+        )
         self._sensing = Sensing(HOST, tuple(self._channels), site.clock, site.stream)
         self.keeps_bounds = False
 
@@ -129,12 +142,14 @@ class Delaying(Stage):
     """A delay. The ages that inner wrappers gave the entries travel with them."""
 
     def __init__(self, site: Site, delay: float | checks.Range) -> None:
-        super().__init__(site)
+        super().__init__(site._replace(timing=site.timing + (*checks.span("delay", delay), 0)))
         doubled = site._replace(
             layout=Layout({None: (2 * site.layout.size,)}),
             whole=np.tile(site.whole, 2),
             groups=np.tile(site.groups, 2),
             noise=np.tile(site.noise, 2),
+            timing=np.tile(site.timing, (2, 1)),
+            measured=np.tile(site.measured, 2),
         )
         self._pipeline = Measuring(doubled, (Sensor("obs", delay=delay),))
 
@@ -153,84 +168,13 @@ class Delaying(Stage):
         return state, Signal(both.value[:, :size], both.value[:, size:] + both.age[:, size:])
 
 
-class Estimating(Stage):
-    """An estimator on the entries `positions`, whose rates are the entries `velocities`."""
-
-    keeps_bounds = False
-
-    def __init__(self, site: Site, estimator: Estimator, positions: Any, velocities: Any) -> None:
-        super().__init__(site)
-        if positions is None or velocities is None:
-            raise ValueError(
-                "Over a foreign env, EstimateState needs positions= and velocities=: matching "
-                "indices in the observation."
-            )
-        self._positions, self._velocities = (
-            site.entries(name, given)
-            for name, given in (("positions", positions), ("velocities", velocities))
-        )
-        count = len(self._positions)
-        if count != len(self._velocities) or np.isin(self._positions, self._velocities).any():
-            raise ValueError(
-                f"positions and velocities must pair up different entries, not {self._positions} "
-                f"and {self._velocities}."
-            )
-        self._entries = {}
-        channels = []
-        for kind, entries, offset in (
-            ("qpos", self._positions, 0),
-            ("qvel", self._velocities, count),
-        ):
-            for group in np.unique(site.groups[entries]):
-                (dofs,) = (site.groups[entries] == group).nonzero()
-                sensor = Sensor(
-                    kind, name=f"{kind} {group}", noise=site.noise[entries[dofs]].tolist()
-                )
-                channels.append(Channel(sensor, kind, offset + dofs, Manifold(len(dofs)), dofs))
-                self._entries[channels[-1].name] = entries[dofs]
-        self._estimator = estimator
-        self._setup = Setup(
-            HOST,
-            site.clock,
-            tuple(channels),
-            Estimate(np.zeros(count), np.zeros(count), np.zeros(0)),
-        )
-        estimator.check(self._setup)
-
-    def init(self, keys: Array, signal: Signal) -> tuple[Any, Signal]:
-        packets = self._packets(signal)
-        state = self._estimator.init(self._setup, packets)
-        return state, self._write(signal, self._estimator.first(self._setup, state, packets))
-
-    def update(self, state: Any, keys: Array, tick: Array, signal: Signal) -> tuple[Any, Signal]:
-        no_ctrl = np.zeros((len(keys), 0))
-        state, estimate = self._estimator.update(self._setup, state, self._packets(signal), no_ctrl)
-        return state, self._write(signal, estimate)
-
-    def _packets(self, signal: Signal) -> Readings:
-        packets = {}
-        for name, entries in self._entries.items():
-            value = signal.value[:, entries]
-            age = signal.age[:, entries[:1]]
-            packets[name] = Packets(value[:, None], age, age >= 0, value, age[:, 0])
-        return packets
-
-    def _write(self, signal: Signal, estimate: Estimate) -> Signal:
-        return Signal(
-            HOST.assign(
-                signal.value, (self._positions, estimate.qpos), (self._velocities, estimate.qvel)
-            ),
-            signal.age,
-        )
-
-
 class Commanding(Stage):
     """A link for the actions. A foreign env holds one action for a whole tick."""
 
     commands = True
 
     def __init__(self, site: Site, link: Link, neutral: np.ndarray) -> None:
-        super().__init__(site)
+        super().__init__(site._replace(action_delay=site.action_delay + link.delays[0]))
         site.check_delay(link.delays[1])
         ticks = site.clock.steps(link.delays[0])
         dt = site.clock.dt

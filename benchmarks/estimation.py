@@ -14,7 +14,6 @@ from scipy.spatial.transform import Rotation
 import holdstep
 from benchmarks.common import race, run_sections, table, with_interval
 from holdstep import Sensor
-from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.estimators import Observer, replay
 from holdstep.logs.csv_log import read_log
 from holdstep.physics.model import load_model
@@ -87,47 +86,28 @@ def on_simd(args: Namespace) -> None:
 
 def planar(args: Namespace) -> None:
     """the share of the exact-state return, with only qpos measured at noise 0.001"""
-    cases = [
-        ("finite_difference", 2, None), (OPEN_LOOP, 2, None), ("observer", 2, None),
-        ("ekf", 4, None),
-        ("observer", 2, WRONG_MASS), ("ekf", 2, WRONG_MASS),
-    ]  # fmt: skip
+    cases = [("finite_difference", 2), (OPEN_LOOP, 2), ("observer", 2), ("ekf", 4)]
 
-    def rows() -> Iterator[list[str]]:
-        for task in args.tasks:
-            env_id = f"holdstep/{task}-v0"
-            policy = planar_policy(args.data, task)
-            dt = gym.make(env_id).unwrapped.dt
-            row = [task]
-            exact = [
-                holdstep.evaluate(policy, env_id, args.episodes, randomize=r).mean
-                for r in (None, WRONG_MASS)
-            ]
-            for estimator, ticks, randomize in cases:
-                sensors = [Sensor("qpos", noise=0.001, delay=ticks * dt)]
-                report = holdstep.evaluate(
-                    policy,
-                    env_id,
-                    args.episodes,
-                    sensors=sensors,
-                    estimator=estimator,
-                    randomize=randomize,
-                )
-                row.append(f"{report.mean / exact[bool(randomize)]:.0%}")
-            yield row
+    def row(task: str) -> Iterator[str]:
+        policy = planar_policy(args.data, task)
+        exact = holdstep.evaluate(policy, task, args.episodes).mean
+        yield task
+        for estimator, ticks in cases:
+            sensors = [Sensor("qpos", noise=0.001, delay=ticks * holdstep.make(task).dt)]
+            report = holdstep.evaluate(
+                policy, task, args.episodes, sensors=sensors, estimator=estimator
+            )
+            yield f"{report.mean / exact:.0%}"
 
-    names = [
-        f"{'open-loop observer' if e is OPEN_LOOP else e}, {ticks} ticks{', wrong mass' * bool(r)}"
-        for e, ticks, r in cases
-    ]
-    table(["task", *names], rows())
+    names = [f"{'open-loop observer' if e is OPEN_LOOP else e}, {n} ticks" for e, n in cases]
+    table(["task", *names], (list(row(task)) for task in args.tasks))
 
 
 def cost(args: Namespace) -> None:
     """the cost of a step of 64 envs under the public policy, in plain steps"""
 
     def stepper(task: str, **keywords: Any) -> Any:
-        envs = gym.make_vec(f"holdstep/{task}-v0", 64, **keywords)
+        envs = gym.make_vec(f"holdstep/{task}-v0", 64, compiled=True, **keywords)
         policy = planar_policy(args.data, task)
         obs = [envs.reset(seed=0)[0]]
         spent = [0.0, 0]
@@ -157,67 +137,6 @@ def cost(args: Namespace) -> None:
             yield [task, *(f"{other / plain:.1f}" for other in others)]
 
     table(["task", "observer, 2 ticks", "ekf, 4 ticks"], rows())
-
-
-def go1(args: Namespace) -> None:
-    """the public Go1 policy, 16 envs for 10 s"""
-    policy = OnnxPolicy(args.data / "policies" / "go1.onnx")
-
-    def walk(label: str, speed: float, hard: bool = False, **keywords: Any) -> list[str]:
-        if "estimator" in keywords:
-            fused = keywords["estimator"] is not OPEN_LOOP  # an observer takes no accelerometer
-            inertial = [
-                Sensor("gyro", rate_hz=250, noise=0.005, bias=0.02 * hard),
-                Sensor("accelerometer", rate_hz=250, noise=0.05, bias=0.1 * hard, fused=fused),
-            ]
-            keywords["sensors"] = [Sensor("qpos", range(1, 13), noise=0.001), *inertial]
-        envs = gym.make_vec(
-            "holdstep/Go1Joystick-v0",
-            16,
-            randomize=WRONG_MASS | {"pushes": (20, 40)} if hard else None,
-            **keywords,
-        )
-        obs, _ = envs.reset(seed=0, options={"command": (speed, 0, 0)})
-        up = np.ones(16, bool)
-        seen = []
-        true = []
-        for _ in range(500):
-            obs, _, terminated, _, info = envs.step(policy(obs))
-            up &= ~terminated
-            seen.append(obs[:, :3])
-            true.append(info["true_obs"][:, :3])
-        if not up.any():
-            return [label, "0", "0", "", ""]
-        speeds = np.mean(true[50:], axis=0)[up, 0]
-        error = np.sqrt(np.mean(((np.array(seen) - true)[:, up] ** 2).sum(axis=2)))
-        return [
-            label,
-            str(up.sum()),
-            str(np.sum(abs(speeds - speed) < 0.1)),
-            f"{speeds.mean():.3f}",
-            f"{error:.3f}",
-        ]
-
-    def rows() -> Iterator[list[str]]:
-        yield walk("exact state, 0.5 m/s", 0.5)
-        yield walk("exact state, 1.0 m/s", 1.0)
-        yield walk("whole state, 40 ms late", 0.8, sensor_delay=0.04)
-        yield walk("leg_odometry, no delay", 0.8, estimator="leg_odometry")
-        yield walk("leg_odometry, no delay, disturbed", 0.8, True, estimator="leg_odometry")
-        yield walk(
-            "leg_odometry, 200 ms, disturbed", 0.8, True, estimator="leg_odometry", sensor_delay=0.2
-        )
-        yield walk(
-            "open-loop observer, 200 ms, disturbed",
-            0.8,
-            True,
-            estimator=OPEN_LOOP,
-            sensor_delay=0.2,
-        )
-
-    table(
-        ["case", "upright", "and within 0.1 m/s", "mean speed (m/s)", "velocity RMSE (m/s)"], rows()
-    )
 
 
 def arm(args: Namespace) -> None:
@@ -277,7 +196,7 @@ def _up(quats: np.ndarray) -> np.ndarray:
 if __name__ == "__main__":
     run_sections(
         __doc__,
-        [ports, on_simd, planar, cost, go1, arm, broad],
+        [ports, on_simd, planar, cost, arm, broad],
         data=Path("data"),
         episodes=64,
         tasks=list(PLANAR),

@@ -53,10 +53,8 @@ holdstep.register("benchmarks/G1-v0", G1)
 
 class Walk(NamedTuple):
     upright: float  # the share of the episodes
-    speed: float  # m/s: the mean forward speed of those
-    velocity_error: float  # m/s, RMS
+    velocity_error: float  # m/s, RMS over those
     tilt_error: float  # degrees, RMS
-    gain: float  # the mean that the estimator has learnt
 
 
 def model_of(data: Path, robot: str, ground: str) -> mujoco.MjSpec:
@@ -118,6 +116,8 @@ def walk(
     for _ in range(500):
         obs, _, terminated, _, info = envs.step(policy(obs))
         up &= ~terminated
+        if not up.any():
+            return Walk(0, np.nan, np.nan)
         estimate = envs.estimate
         seen, true = (
             np.c_[
@@ -127,12 +127,9 @@ def walk(
             for qpos, qvel in (estimate[:2], (info["qpos"], info["qvel"]))
         )
         squares = ((seen - true) ** 2).reshape(-1, 2, 3).sum(axis=2)
-        rows.append(np.c_[true[:, 0], squares])
-    if not up.any():
-        return Walk(0, np.nan, np.nan, np.nan, np.nan)
-    speed, velocity, tilt = np.mean(rows[50:], axis=0)[up].mean(axis=0)
-    gain = envs.diagnostics.get("gain", np.ones((episodes, 7)))[up, 6:].mean()
-    return Walk(up.mean(), speed, velocity**0.5, np.degrees(tilt**0.5), gain)
+        rows.append(squares)
+    velocity, tilt = np.mean(rows[50:], axis=0)[up].mean(axis=0)
+    return Walk(up.mean(), velocity**0.5, np.degrees(tilt**0.5))
 
 
 def _hang(envs: Any) -> np.ndarray:

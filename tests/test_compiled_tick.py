@@ -26,8 +26,10 @@ HARD = {
     "history": 2,
     "qderiv": True,
 }
+SLOW_TO_COMPILE = ("Humanoid", "HumanoidStandup", "Quadrotor")  # the last for its ekf
 CASES = [
-    *((task, {"sensors": "realistic"}) for task in TASKS if "Humanoid" not in task),
+    ("Quadrotor", {"sensor_delay": 0.03, "estimator": "observer"}),
+    *((task, {"sensors": "realistic"}) for task in TASKS if task not in SLOW_TO_COMPILE),
     *(("CartPole", HARD | {"estimator": name}) for name in ("low_pass", "observer")),
     ("CartPole", HARD | {"estimator": "observer", "backend": "simd"}),
     *(("CartPole", {"sensor_delay": 0.03, "estimator": name}) for name in ("kalman", "ekf")),

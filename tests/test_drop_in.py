@@ -252,7 +252,7 @@ def test_a_foreign_factory_is_audited_under_its_stack_of_frames(tmp_path):
 
     pairs = {"positions": [0, 1], "velocities": [2, 3]}
     audit = holdstep.audit(policy, stacked_pendulum, delays=[0, 0.3], episodes=2, **pairs)
-    assert audit.exact.mean == 60 and set(audit.margins.values()) == {0}
+    assert audit.exact.mean == 60 and list(audit.margins.values()) == [0, 0, 0, 0.3]
     sb3.PPO("MlpPolicy", stacked_pendulum()).save(tmp_path / "p.zip")
     assert (
         command(

@@ -72,8 +72,8 @@ def test_activations_follow_the_commands_without_a_sensor(kind):
     np.testing.assert_allclose(trace["obs"][:, -1], trace["true_obs"][:, -1], atol=1e-12)
 
 
-def prediction_error(task, estimator, delay, **keywords):
-    env = make(task, sensor_delay=delay, action_delay=0.013, estimator=estimator, **keywords)
+def prediction_error(task, estimator, delay):
+    env = make(task, sensor_delay=delay, action_delay=0.013, estimator=estimator, lookahead=False)
     trace = run(env, random_actions(env, 25, 0.3))
     return abs(trace["obs"] - trace["true_obs"]).max()
 
@@ -154,7 +154,10 @@ def test_kalman_is_the_textbook_filter(ticks_late):
     a, b = np.hsplit(np.linalg.matrix_power(step, 10)[:2], [2])
     sensors = [Sensor("qpos", noise=noise, delay=0.02 * ticks_late)]
     env = custom(
-        slider_xml(stiffness, "Euler"), sensors=sensors, set_point=[0], estimator=Kalman(density, 0)
+        slider_xml(stiffness, "Euler"),
+        sensors=sensors,
+        set_point=[0],
+        estimator=Kalman(density, 0, learns=False),
     )
     actions = random_actions(env, 40)
     trace = run(env, actions, qpos=[0.1], qvel=[0.2])

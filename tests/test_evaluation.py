@@ -190,6 +190,7 @@ def test_the_audit_finds_the_margins_and_the_costliest_effect(tmp_path):
     assert audit.margins == {("finite_difference", 0.002): 0.04, ("kalman", 0.002): 0.3}
     assert list(audit.costs) == [
         "estimation alone",
+        "model error",
         "sensor delay",
         "sensor noise",
         "action jitter",
@@ -247,6 +248,7 @@ def test_the_audit_takes_a_foreign_id_and_an_sb3_zip(tmp_path, capsys):
     assert {m["estimator"]: m["delay_margin"] for m in result["margins"]} == {
         "finite_difference": 0,
         "low_pass": 0,
+        "observer": 0.3,
         "direct": 0,
     }
 
@@ -300,7 +302,9 @@ def test_the_audit_charges_declared_noise_to_noise_and_gives_direct_its_velociti
             lambda obs: -obs[:, :1], "Custom", delays=[0], episodes=4, **task, **reward, **keywords
         )
 
-    declared = audit('<jointpos name="encoder" joint="x" noise="0.5"/>', estimator="direct")
+    declared = audit(
+        '<jointpos name="encoder" joint="x" noise="0.5"/>', estimator="direct", exact_model=True
+    )
     assert declared.costs == {"estimation alone": 0, "sensor noise": pytest.approx(0.25, rel=0.3)}
     moving = audit(
         estimators=["direct"],

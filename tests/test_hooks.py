@@ -334,7 +334,11 @@ def test_an_action_moves_a_mocap_body_through_the_command_path(registered, backe
         data.mocap_pos = target
         mujoco.mj_step(model, data, 15)
         expected.append(data.qpos.copy())
-    late = {"sensor_delay": 0.08, "estimator": "observer"} if backend == "cpu" else {}
+    late = (
+        {"sensor_delay": 0.08, "estimator": "observer", "lookahead": False}
+        if backend == "cpu"
+        else {}
+    )
     trace = run(gym.make(registered(Nudge), action_delay=0.01, backend=backend, **late), actions)
     np.testing.assert_allclose(trace["qpos"][1:], expected, atol=1e-5)
 

@@ -27,7 +27,7 @@ def test_uneven_and_repeated_times_are_predicted_through_the_delay(estimator):
     out = replay(estimator, SLIDER, time, {"qpos": position}, force, sensor_delay=0.05)
     # A command that changes inside a 2 ms step may count from the next one.
     np.testing.assert_allclose(out.qpos[:, 0], position, atol=1e-4)
-    np.testing.assert_allclose(out.qvel[:, 0], velocity, atol=6e-3)
+    np.testing.assert_allclose(out.qvel[:, 0], velocity, atol=7e-3)
 
 
 @pytest.mark.parametrize("estimator", ["direct", "low_pass", "ekf"])

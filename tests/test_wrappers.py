@@ -160,5 +160,5 @@ def test_foreign_mistakes_are_named():
         wrappers.SensorNoise(gym.make("FrozenLake-v1"), 0.1)
     with pytest.raises(ValueError, match="positions="):
         wrappers.EstimateState(Ramp(), "finite_difference")
-    with pytest.raises(ValueError, match="needs the robot's model"):
+    with pytest.raises(ValueError, match="has no MjModel"):
         wrappers.EstimateState(Ramp(), "ekf", [0], [1])

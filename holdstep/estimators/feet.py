@@ -98,9 +98,14 @@ class Feet:
         """(n, points, 3): the lowest of each sphere."""
         return soles.centre - self.radius[:, None] * UP
 
-    def moved(self, before: Soles, after: Soles) -> Array:
-        """(n, points, 3): the way of each one's lowest material point: none if it rolls."""
-        down = -self.radius[:, None] * UP
+    def moved(self, before: Soles, after: Soles, clearances: Array) -> Array:
+        """(n, points, 3): the way of each one's point of contact, which is none if it rolls.
+
+        A sphere that has sunk in, by negative `clearances`, touches at half that depth.
+        """
+        down = (
+            -(self.radius + (clearances * (clearances < 0)) / 2 * (self.radius > 0))[..., None] * UP
+        )
         was = rotations.rotate(before.quat, rotations.unrotate(after.quat, down))
         return after.centre + down - before.centre - was
 

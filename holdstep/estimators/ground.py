@@ -18,6 +18,7 @@ from holdstep.physics.engine import Advance
 
 LEVELLING = 0.3  # seconds in which the ground under a raised foot becomes that of the others
 _RAISED = 0.005  # m
+_TOUCHING = 1e-4  # m; a foot exactly on the ground would touch it or not by rounding
 
 
 class Ground(NamedTuple):
@@ -44,7 +45,7 @@ def followed(
     xp = setup.xp
     real, model = (feet.by_foot(x).min(axis=2) for x in (clearances(feet, ground, soles), modelled))
     stands = xp.minimum(2 * feet.by_foot(chances).max(axis=2), 1)
-    rise = xp.minimum(stands * (real - model), real - xp.minimum(model, 0))
+    rise = xp.minimum(stands * (real - model), real - xp.minimum(model, -_TOUCHING))
     heights = ground.heights + rise
     real = real - rise
     mean = (heights * stands).sum(axis=1, keepdims=True) / (

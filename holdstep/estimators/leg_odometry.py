@@ -48,6 +48,7 @@ class Steps(NamedTuple):
     soles: Soles  # when they were last used
     since: Array  # (n,): seconds from then
     loads: Array  # (n, force sensors): their last readings
+    least_loads: Array  # and the least since the feet were last used
     agreement: Array  # see `Standing`
     footing: Footing
     jolt: Array  # (n,): the mean square of the specific force's change in a stage
@@ -155,6 +156,7 @@ class LegOdometry(Predictor):
             soles=soles,
             since=xp.zeros(n),
             loads=xp.zeros((n, len(legs.loads))),
+            least_loads=xp.zeros((n, len(legs.loads))),
             agreement=xp.zeros((n, 2)),
             footing=Footing(xp.zeros((n, 3, 3)), xp.zeros(n)),
             jolt=xp.ones(n),
@@ -186,11 +188,13 @@ class LegOdometry(Predictor):
 
         base = slice(legs.imu.dof_start, legs.imu.dof_start + 3)
         gap = (state - run.sim[:, plant.state])[:, base] / setup.clock.dt * legs.has_dynamics
+        loads = _loads(setup, legs, steps.loads, stage)
         jolt = ((inertial.force - belief.inertial.force) ** 2).sum(axis=1)
         steps = steps._replace(
             jolt=steps.jolt - np.expm1(-setup.clock.dt / MEMORY) * (jolt - steps.jolt),
             since=steps.since + span,
-            loads=_loads(setup, legs, steps.loads, stage),
+            loads=loads,
+            least_loads=xp.minimum(steps.least_loads, loads),
             flight=steps.flight + span,
             surprise=steps.surprise - np.expm1(-setup.clock.dt / SURPRISE) * (gap - steps.surprise),
         )
@@ -211,17 +215,18 @@ class LegOdometry(Predictor):
         is_read = [screens[c.name].silence == 0 for c in legs.encoders if c.kind == "qpos"]
         is_due = xp.stack(is_read).any(axis=0) & (steps.since >= SHORTEST_STEP)
         since = xp.maximum(steps.since, SHORTEST_STEP)[:, None]
-        speeds = feet.moved(steps.soles, soles) / since[..., None]
         clearances = terrain.clearances(feet, ground, soles)
-        motion = Motion(speeds, 0 * speeds, clearances, 0 * clearances)
-        if modelled is not None:
-            motion = motion._replace(
-                modelled=feet.moved(steps.soles, modelled) / since[..., None],
-                modelled_clearances=terrain.clearances(feet, ground, modelled),
-            )
+        sunk = 0 * clearances if modelled is None else terrain.clearances(feet, ground, modelled)
+        speeds, modelled_speeds = (
+            feet.moved(steps.soles, after, sunk) / since[..., None]
+            for after in (soles, modelled or steps.soles)
+        )
+        motion = Motion(speeds, modelled_speeds, clearances, sunk)
         loads = None
         if legs.loads:
-            loads = xp.where(legs.loaded, steps.loads[..., None] / legs.weight, -1).max(axis=1)
+            loads = xp.where(legs.loaded, steps.least_loads[..., None] / legs.weight, -1).max(
+                axis=1
+            )
         stand = standing(setup, feet, motion, before, loads, steps.agreement, is_due, self.slip)
         inertial = legs.imu.fuse(before, _VELOCITY, stand.error, stand.weight)
         inertial, footing, slope = _levelled(
@@ -238,14 +243,14 @@ class LegOdometry(Predictor):
         inertial = _with_poses(setup, legs, inertial, stage)
 
         soles = _carried(soles, before, inertial)
-        modelled_clearances = motion.modelled_clearances
-        ground = terrain.followed(setup, feet, ground, soles, modelled_clearances, stand.chances)
+        ground = terrain.followed(setup, feet, ground, soles, sunk, stand.chances)
         ground, drop = terrain.centred(feet, ground, soles, inertial.position, slope)
         soles = setup.flow.merge(is_due, soles, steps.soles)
         is_loaded = (stand.chances[:, None] * legs.moves).max(axis=2) > 0.02
         steps = steps._replace(
             soles=soles._replace(centre=soles.centre - drop[:, None]),
             since=xp.where(is_due, 0, steps.since),
+            least_loads=xp.where(is_due[:, None], steps.loads, steps.least_loads),
             agreement=stand.agreement,
             footing=footing,
             twist=twist,
@@ -295,9 +300,9 @@ def _levelled(
     footing = averaged(steps.footing, footing_of(points, of_bodies**2 * flat), dt)
     gravity = np.linalg.norm(legs.imu.gravity)
     feigned = rotations.rotate(inertial.quat, inertial.force_bias)[:, :2] / gravity
-    variance = (
-        xp.einsum("nii->ni", inertial.covariance[:, :2, :2]) + (legs.force_bias / gravity) ** 2
-    )
+    # However lost the tilt is, a real slope must not pass for its error.
+    doubt = xp.minimum(xp.einsum("nii->ni", inertial.covariance[:, :2, :2]), START[0] ** 2)
+    variance = doubt + (legs.force_bias / gravity) ** 2
     slope = slope_of(xp, footing, feigned, variance)
     turn, weight = levelling(
         xp, footing_of(points, chances**2 * flat), slope, feigned, variance, dt
@@ -341,7 +346,7 @@ def _latest(setup: Setup, stage: Stage, channel: Channel) -> tuple[Array, Array,
     value, at, valid = stage.samples[channel.name]
     last = setup.xp.where(valid, at, -2).argmax(axis=1)
     age = (setup.clock.substeps - pick(setup.xp, at, last)) * setup.clock.timestep
-    return pick(setup.xp, value, last), age[:, None], valid.any(axis=1, keepdims=True)
+    return pick(setup.xp, value, last), age[:, None], setup.xp.any(valid, axis=1)[:, None]
 
 
 def _loads(setup: Setup, legs: Legs, loads: Array, stage: Stage) -> Array:

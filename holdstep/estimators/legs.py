@@ -10,13 +10,14 @@ from holdstep.estimators.feet import Feet
 from holdstep.estimators.strapdown import Strapdown
 
 FORCE_BIAS = 0.05  # m/s², at the least
-SCALE_NOISE = 0.02  # as in `Strapdown`: a gyro is a percent or two off, and its samples miss jolts
+SCALE_ERROR = 0.002  # of the gyro, at the least. It counts as noise, as if it changed each second.
 
 
 class Legs:
     def __init__(self, setup: Setup, names: tuple[str, ...] | None) -> None:
         model = setup.model
-        self.imu = imu = Strapdown(setup, "leg_odometry", SCALE_NOISE)
+        stated = [float(np.max(gyro.sensor.scale_error)) for gyro in setup.of_kind("gyro")]
+        self.imu = imu = Strapdown(setup, "leg_odometry", max([SCALE_ERROR, *stated]))
         joints = setup.of_kind("qpos", "qvel")
         self.encoders = tuple(c for c in joints if (model.dof_bodyid[c.dofs] != imu.body).any())
         if not (imu.is_free and any(c.kind == "qpos" for c in self.encoders)):

@@ -142,8 +142,12 @@ class Learner:
         pull = kept * error.pull + weight * (speed + slope * (error.gain - 1))
         gain = xp.clip(self._pooled(precision, pull), *GAINS)
 
-        drive = self.actuator_forces(passed[:, 0], ctrl).mean(axis=1) * model.actuator_gear[:, 0]
-        drive = drive[:, self._to_joints.argmax(axis=0)] * self._has_gain
+        drive = 0 * speed
+        if self.plain.any():
+            forces = (
+                self.actuator_forces(passed[:, 0], ctrl).mean(axis=1) * model.actuator_gear[:, 0]
+            )
+            drive = forces[:, self._to_joints.argmax(axis=0)] * self._has_gain
         usual_force = error.usual_force + memory * (drive**2 - error.usual_force)
         scale = usual_force + (LEAST_ACCELERATION * self._inertia) ** 2
         variance = error.force_variance + FORCE_WALK**2 * dt * scale * self._is_driven

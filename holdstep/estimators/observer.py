@@ -85,6 +85,7 @@ class Observer(Predictor):
         change, ordinary, screens = self.nudge(
             setup, channels, stage, rows.sim[:, plant.state], run, rows.screens
         )
+        assert run.states is not None
         passed, change = (x.reshape(n, each, *x.shape[1:]) for x in (run.states, change))
         run, ordinary, screens = tree_map(lambda x: x[::each], (run, ordinary, screens))
         return run, Lesson(passed, change, ordinary), screens

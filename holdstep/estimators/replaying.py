@@ -27,6 +27,7 @@ from holdstep.signals.channel import Channel, bind, named_sensors
 from holdstep.signals.profile import Profile, Sensors, profile_of
 from holdstep.signals.sensor import Sensor
 
+GYRO_SCALE_ERROR = 0.02  # of one that is not described; it includes its alignment
 NUMPY_TICKS = 2000  # a log with more is compiled
 SPACING = (1e-6, 0.5)  # seconds: the least and the most that is usual between a log's rows
 
@@ -269,16 +270,18 @@ def _channels(
         )
         channel = bind(model, described.get(name, Sensor(name)).degraded(delay))
         # The log's own times stand for the sensor's timing.
-        timing: dict[str, Any] = {
+        changes: dict[str, Any] = {
             "rate_hz": 1 / spacing,
             "delay": channel.sensor.delays[1],
             "jitter": 0,
         }
         if channel.kind in ("gyro", "accelerometer") and channel.sensor.bandwidth_hz is None:
             # A real one filters before it samples, which makes it about one sample late.
-            timing["bandwidth_hz"] = 1 / (2 * math.pi * spacing)
+            changes["bandwidth_hz"] = 1 / (2 * math.pi * spacing)
+        if channel.kind == "gyro" and not np.any(channel.sensor.scale_error):
+            changes["scale_error"] = GYRO_SCALE_ERROR
         channels.append(
-            dataclasses.replace(channel, sensor=dataclasses.replace(channel.sensor, **timing))
+            dataclasses.replace(channel, sensor=dataclasses.replace(channel.sensor, **changes))
         )
     return tuple(channels)
 

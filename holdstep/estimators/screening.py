@@ -58,7 +58,7 @@ def screened(
     limit = least + DEVIATIONS * xp.sqrt(screen.usual + channel.noise**2)
     valid = valid[..., None]
     far = valid & (abs(residual) > limit[:, None])
-    seen = valid.any(axis=1)
+    seen = xp.any(valid, axis=1)
     all_far = seen & (far == valid).all(axis=1)
     period = correction_period(setup, channel)
     jumped = all_far & (screen.was_far | (screen.silence[:, None] > 3 * period))

@@ -140,6 +140,7 @@ def test_an_actuator_with_several_controls_takes_a_delay():
         action_delay=0.04,
         estimator="observer",
         sensor_delay=0.02,
+        lookahead=False,
     )
     trace = run(env, controls)
     np.testing.assert_allclose(

@@ -189,6 +189,22 @@ def broad(args: Namespace) -> None:
     table(header, ([name, *(f"{error:.2f}" for error in errors)] for name, *errors in rows))
 
 
+def replay_speed(args: Namespace) -> None:
+    """imu on a BROAD trial, in µs a row"""
+    folder = args.data / "broad"
+    trial = scipy.io.loadmat(min(folder.glob("*.mat")))
+
+    def each(rows: int | None, compiled: bool) -> str:
+        readings = {"gyro": trial["imu_gyr"][:rows], "accelerometer": trial["imu_acc"][:rows]}
+        now = np.arange(len(readings["gyro"])) / trial["sampling_rate"].item()
+        began = time.perf_counter()
+        replay("imu", folder / "imu.xml", now, readings, compiled=compiled)
+        return f"{1e6 * (time.perf_counter() - began) / len(now):.0f}"
+
+    header = ["in NumPy", "compiled, the first time in a process", "and again"]
+    table(header, [[each(4000, False), each(None, True), each(None, True)]])
+
+
 def _up(quats: np.ndarray) -> np.ndarray:
     return Rotation.from_quat(quats, scalar_first=True).inv().apply([0, 0, 1])
 
@@ -196,7 +212,7 @@ def _up(quats: np.ndarray) -> np.ndarray:
 if __name__ == "__main__":
     run_sections(
         __doc__,
-        [ports, on_simd, planar, cost, arm, broad],
+        [ports, on_simd, planar, cost, arm, broad, replay_speed],
         data=Path("data"),
         episodes=64,
         tasks=list(PLANAR),

@@ -66,6 +66,35 @@ def linearize(args: Namespace) -> None:
     )
 
 
+def linearize_on_simd(args: Namespace) -> None:
+    """256 states, beside cpu"""
+
+    def row(task: str) -> list[str]:
+        cpu, states = visited(task)
+        simd = Dynamics(cpu.model, cpu.substeps, "simd")
+        ours, theirs = (np.concatenate(each.linearize(*states), axis=2) for each in (simd, cpu))
+        rate = race(
+            {
+                "simd": lambda: len(simd.linearize(*states)[0]),
+                "cpu": lambda: len(cpu.linearize(*states)[0]),
+            },
+            1,
+            3,
+        )
+        error = np.median([relative_error(*pair) for pair in zip(ours, theirs, strict=True)])
+        return [
+            task,
+            f"{1e6 / rate['simd']:.0f}",
+            f"{rate['simd'] / rate['cpu']:.1f}",
+            f"{error:.0e}",
+        ]
+
+    table(
+        ["task", "µs a state", "ratio to cpu", "median gap"],
+        map(row, ["CartPole", "HalfCheetah", "Hopper", "Go1Joystick"]),
+    )
+
+
 def qderiv(args: Namespace) -> None:
     """256 states, beside centred differences of mj_forward"""
 
@@ -119,4 +148,4 @@ def swing_up(args: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, [linearize, qderiv, swing_up], episodes=40)
+    run_sections(__doc__, [linearize, linearize_on_simd, qderiv, swing_up], episodes=40)

@@ -89,8 +89,8 @@ def planar(args: Namespace) -> None:
     """the share of the exact-state return, 4 ticks late with 5 % mass error"""
     cases: dict[str, dict[str, Any]] = {
         "observer": {"sensors": POSITIONS, "estimator": "observer"},
-        "observer on the exact late state": {"estimator": Observer(1, 1)},
-        "open loop": {"sensors": POSITIONS, "estimator": OPEN_LOOP},
+        "the same on the exact late state": {"estimator": Observer(1, 1), "episodes": 32},
+        "open loop": {"sensors": POSITIONS, "estimator": OPEN_LOOP, "episodes": 32},
     }
 
     def row(task: str) -> Iterator[str]:
@@ -100,7 +100,7 @@ def planar(args: Namespace) -> None:
         exact = holdstep.evaluate(policy, task, **common).mean
         yield task
         for keywords in cases.values():
-            report = holdstep.evaluate(policy, task, sensor_delay=delay, **common, **keywords)
+            report = holdstep.evaluate(policy, task, sensor_delay=delay, **common | keywords)
             yield f"{report.mean / exact:.0%}"
 
     table(["task", *cases], (list(row(task)) for task in PLANAR))

@@ -47,7 +47,8 @@ class G1(T1):
         return rotations.unrotate(after.qpos[:, 3:7], DOWN)[:, 2] > -0.5
 
 
-holdstep.register("benchmarks/T1-v0", T1)
+T1_ID = "benchmarks/T1-v0"
+holdstep.register(T1_ID, T1)
 holdstep.register("benchmarks/G1-v0", G1)
 
 

@@ -9,17 +9,22 @@ import time
 import tracemalloc
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import psutil
+from mujoco.batch import Batch
 
 import holdstep
-from benchmarks import steppers
+from benchmarks import robots, steppers
 from benchmarks.common import geometric_mean, race, run_sections, table, thousands
 from benchmarks.steppers import SENSING, Stepper, ours
 from holdstep import Sensor, parts, wrappers
 from holdstep.exporting.exports import export
+from holdstep.loop.runner import NUMPY_STEPS
 from holdstep.physics.pool import cores
 from holdstep.storage.network import Network
 
@@ -114,6 +119,54 @@ def simd_sizes(args: Namespace) -> None:
     table(["task", "1", "16", "256", "4,096"], rows)
 
 
+def simd_robots(args: Namespace) -> None:
+    """256 envs on simd and on cpu. T1 needs --data."""
+    t1 = SENSING | {"model": args.data / "bipeds" / "t1.xml", "compiled": True}
+
+    def build(name: str) -> dict[str, Stepper]:
+        return {
+            backend: steppers.vector(holdstep.make(robots.T1_ID, 256, backend=backend, **t1))
+            if name == "T1"
+            else ours(
+                name,
+                256,
+                backend=backend,
+                **({"sensors": "realistic"} if name == "Go1Joystick" else SENSING),
+            )
+            for backend in ("simd", "cpu")
+        }
+
+    tasks = ["CartPole", "Go1Joystick", *["T1"] * t1["model"].exists()]
+    compare(Namespace(**vars(args) | {"tasks": tasks}), build, {"to cpu": ("simd", "cpu")})
+
+
+def outside(args: Namespace) -> None:
+    """256 envs on cpu with realistic sensors: the share of a tick outside MuJoCo's calls"""
+    inside = [0.0]
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            result = method(*arguments)
+            inside[0] += time.perf_counter() - began
+            return result
+
+        return call
+
+    def share(task: str) -> str:
+        step = ours(task, 256, sensors="realistic")
+        race({task: step}, 0.5)
+        inside[0] = 0
+        began = time.perf_counter()
+        race({task: step}, args.seconds)
+        return f"{1 - inside[0] / (time.perf_counter() - began):.1%}"
+
+    tasks = ["HalfCheetah", "Hopper", "Go1Joystick"]
+    methods = {name: timed(getattr(Batch, name)) for name in ("step", "rollout", "forward")}
+    with mock.patch.multiple(Batch, **methods):
+        table(tasks, [list(map(share, tasks))])
+
+
 def single(args: Namespace) -> None:
     """one env through gym.make"""
 
@@ -124,7 +177,11 @@ def single(args: Namespace) -> None:
             "holdstep, sensing": gym.make(f"holdstep/{task}-v0", **SENSING),
             "Gymnasium, wrapped": steppers.gymnasium_with_wrappers(task),
         }
-        return {name: steppers.single(env) for name, env in envs.items()}
+        contestants = {name: steppers.single(env) for name, env in envs.items()}
+        for _ in range(NUMPY_STEPS):
+            for step in contestants.values():
+                step()
+        return contestants
 
     compare(
         args,
@@ -176,7 +233,7 @@ def features(args: Namespace) -> None:
         "low_pass": late(0.02, "low_pass"),
     }
     contestants = {name: ours("HalfCheetah", 256, **keywords) for name, keywords in cases.items()}
-    plain = gym.make_vec("holdstep/HalfCheetah-v0", 256)
+    plain = gym.make_vec("holdstep/HalfCheetah-v0", 256, compiled=True)
     stack = wrappers.vector.SensorDelay(
         wrappers.vector.SensorModel(plain, [Sensor("qpos", noise=0.001)]), 0.02
     )
@@ -355,7 +412,9 @@ if __name__ == "__main__":
             peers,
             simd,
             simd_sizes,
+            simd_robots,
             simd_startup,
+            outside,
             single,
             sizes,
             features,
@@ -366,4 +425,5 @@ if __name__ == "__main__":
         ],
         tasks=FIVE,
         seconds=3.0,
+        data=Path("data"),
     )

@@ -1,6 +1,7 @@
 """Each interface and each peer as a function that steps once, and says how many envs it moved.
 
 Actions are random. A step that only resets an env does not count, for holdstep or for a peer.
+holdstep's batches are compiled from the start, as they are by default after 2,000 steps.
 """
 
 import collections
@@ -60,11 +61,11 @@ def vector(envs: gym.vector.VectorEnv) -> Stepper:
 
 
 def ours(task: str, n: int, **keywords: Any) -> Stepper:
-    return vector(gym.make_vec(f"holdstep/{task}-v0", n, **keywords))
+    return vector(gym.make_vec(f"holdstep/{task}-v0", n, compiled=True, **keywords))
 
 
 def sb3(task: str, n: int, **keywords: Any) -> Stepper:
-    venv = holdstep.make_sb3(f"holdstep/{task}-v0", n, seed=0, **keywords)
+    venv = holdstep.make_sb3(f"holdstep/{task}-v0", n, seed=0, compiled=True, **keywords)
     venv.reset()
     source = actions(venv.action_space, n)
     return lambda: len(venv.step(next(source))[0])
@@ -83,22 +84,22 @@ def ours_and_bare(task: str, n: int, **keywords: Any) -> tuple[Stepper, Stepper]
 
     Physics costs more with more contacts, so the two must simulate the same motion.
     """
-    envs = gym.make_vec(f"holdstep/{task}-v0", n, **keywords)
+    envs = gym.make_vec(f"holdstep/{task}-v0", n, compiled=True, **keywords)
     step_envs = vector(envs)
     source = actions(envs.single_action_space, n)
     recent: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=16)
-    batch = Batch(disabled(envs.model, "SENSOR"), n, min(n, cores()))
+    batch = Batch(disabled(envs.session.blueprint.model, "SENSOR"), n, min(n, cores()))
     state = batch.state
     ctrl = batch.ctrl
 
     def step() -> float:
-        recent.append((envs.session.state.sim, next(source)))
+        recent.append((envs.session.state.sim.copy(), next(source)))
         return step_envs()
 
     def bare() -> int:
         recent.rotate()
         state[:] = recent[0][0]
-        ctrl[:] = envs.task.to_ctrl(recent[0][1])
+        ctrl[:] = envs.session.blueprint.task.to_ctrl(recent[0][1])
         batch.step(nstep=envs.substeps)
         return n
 

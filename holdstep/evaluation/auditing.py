@@ -67,6 +67,8 @@ def audit(
         estimators = [as_estimator(env_keywords["estimator"])]
     asked = setup_for(loaded.policy, env, env_keywords)
     checks.choose("sweep", sweep, list(SWEEPS)[:2] if asked.is_foreign else SWEEPS)
+    if exact_model and (env_keywords.get("randomize") or {}).keys() - {"pushes"}:
+        raise ValueError("exact_model leaves no room for randomize, but for its pushes. Give one.")
     robots = None
     if not asked.is_foreign:
         asked = asked.with_keywords(lookahead=False if asked.config().lookahead is False else None)

@@ -21,7 +21,7 @@ from holdstep.evaluation.report import Report, bootstrap
 from holdstep.train.settings import ALGORITHMS, settings_for
 from holdstep.train.training import train
 
-TARGETS = {"Hopper": 2000, "HalfCheetah": 3000}
+TARGETS = {"Hopper": 2000, "HalfCheetah": 3000, "Go1Joystick": 1200}
 SEEDS = (0, 1, 2)
 BASELINE_BUDGET = 300  # seconds for each run of the baseline
 STEP_BUDGET = {"ppo": 1_000_000, "sac": 250_000, "td3": 250_000}  # for SB3's slower learners
@@ -71,7 +71,7 @@ def ours(args: Namespace) -> None:
         return elapsed if float(last["return"]) >= TARGETS[task] else np.inf
 
     def rows() -> Iterator[list[str]]:
-        for task, backend in itertools.product(TARGETS, ("cpu", "simd")):
+        for task, backend in itertools.product(args.tasks or TARGETS, args.backends):
             times = [seconds(task, backend, seed) for seed in SEEDS]
             yield [task, backend, *(f"{t:.0f}" for t in (*times, np.median(times)))]
 
@@ -80,12 +80,20 @@ def ours(args: Namespace) -> None:
 
 def baseline(args: Namespace) -> None:
     """seconds of SB3's PPO on Gymnasium to the target, with RL Zoo's settings"""
+    _peer(args, "zoo_baseline")
 
+
+def envpool_baseline(args: Namespace) -> None:
+    """seconds of SB3's PPO on EnvPool to the target, with our settings"""
+    _peer(args, "envpool_baseline")
+
+
+def _peer(args: Namespace, module: str) -> None:
     def seconds(task: str, seed: int) -> str:
         command = [
             sys.executable,
             "-m",
-            "benchmarks.zoo_baseline",
+            f"benchmarks.{module}",
             task,
             *map(str, (TARGETS[task], seed, BASELINE_BUDGET)),
         ]
@@ -98,7 +106,10 @@ def baseline(args: Namespace) -> None:
 
     table(
         ["task", *(f"seed {seed}" for seed in SEEDS)],
-        ([task, *(seconds(task, seed) for seed in SEEDS)] for task in TARGETS),
+        (
+            [task, *(seconds(task, seed) for seed in SEEDS)]
+            for task in args.tasks or ("Hopper", "HalfCheetah")
+        ),
     )
 
 
@@ -190,8 +201,9 @@ def loop(args: Namespace) -> None:
 if __name__ == "__main__":
     run_sections(
         __doc__,
-        [ours, baseline, defaults, solved, loop],
+        [ours, baseline, envpool_baseline, defaults, solved, loop],
         data=Path("data"),
         tasks=[],
+        backends=["cpu", "simd"],
         algos=list(ALGORITHMS),
     )

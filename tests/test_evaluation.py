@@ -200,7 +200,10 @@ def test_the_audit_finds_the_margins_and_the_costliest_effect(tmp_path):
         balance,
         "CartPole",
         4,
-        sensors=[Sensor("qpos", delay=0.12, noise=0.002)],
+        sensors=[Sensor("qpos", noise=0.002)],
+        sensor_delay=(0.108, 0.132),
+        assume={"sensor_delay": 0.12},
+        randomize={"mass": (0.9, 1.1), "gains": (0.9, 1.1), "damping": (0.8, 1.2)},
         episode_seconds=5,
         action_jitter=0.002,
     )
@@ -309,6 +312,7 @@ def test_the_audit_charges_declared_noise_to_noise_and_gives_direct_its_velociti
     moving = audit(
         estimators=["direct"],
         noises=[0],
+        exact_model=True,
         reset=lambda rng: (rng.constant([0]), rng.constant([0.1]), None),
     )
     assert moving.cells[0].report.estimation_error["x rate"] == 0

@@ -45,5 +45,5 @@ studies: $(READY)
 # Resolves in a scratch environment. The "+cpu" of a local torch build is no part of the version.
 lock:
 	$(PYTHON) -m venv --clear build/lock
-	build/lock/bin/pip install --quiet "$$(grep '^torch==' requirements.lock)" ".[dev,warp]"
+	build/lock/bin/pip install --quiet "$$(grep '^torch==' requirements.lock)" ".[dev,logs,warp]"
 	build/lock/bin/pip freeze --exclude holdstep | sed 's/+cpu$$//' > requirements.lock

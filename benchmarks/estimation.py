@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import scipy.io
 from scipy.spatial.transform import Rotation
@@ -15,7 +16,7 @@ import holdstep
 from benchmarks.common import race, run_sections, table, with_interval
 from holdstep import Sensor
 from holdstep.estimators import Observer, replay
-from holdstep.logs.csv_log import read_log
+from holdstep.logs.files import read_log
 from holdstep.physics.model import load_model
 from holdstep.storage.network import Network
 
@@ -139,6 +140,13 @@ def cost(args: Namespace) -> None:
     table(["task", "observer, 2 ticks", "ekf, 4 ticks"], rows())
 
 
+def arm_log(file: Path, model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Times, angles and torques of the first row of each 10 ms, with the log's own uneven stamps."""
+    log = read_log(file, model)
+    kept = np.unique(np.floor(log.time / 0.01), return_index=True)[1]
+    return log.time[kept], log.readings["qpos"][kept], log.actions[kept]
+
+
 def arm(args: Namespace) -> None:
     """the real arm at 100 Hz with angles 50 ms late: RMS error of the present angle, in mrad"""
     folder = args.data / "double_pendulum"
@@ -146,12 +154,7 @@ def arm(args: Namespace) -> None:
 
     def rows() -> Iterator[list[str]]:
         for file in sorted(folder.glob("trajectory*.csv")):
-            log = read_log(file, model)
-            # The first row of each 10 ms, with the log's own uneven stamps.
-            kept = np.unique(np.floor(log.time / 0.01), return_index=True)[1]
-            now = log.time[kept]
-            angles = log.readings["qpos"][kept]
-            torques = log.actions[kept]
+            now, angles, torques = arm_log(file, model)
             late = np.maximum(np.searchsorted(now, now - 0.05, side="right") - 1, 1)
             slope = (angles[late] - angles[late - 1]) / (now[late] - now[late - 1])[:, None]
             guesses = [angles[late], angles[late] + slope * (now - now[late])[:, None]]

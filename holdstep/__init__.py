@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from holdstep.evaluation.auditing import audit
     from holdstep.evaluation.evaluating import evaluate
     from holdstep.exporting.exports import export
+    from holdstep.identification.identifying import identify
 
 __version__ = "0.2.0"
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "audit",
     "evaluate",
     "export",
+    "identify",
     "make",
     "make_functional",
     "make_sb3",
@@ -51,6 +53,7 @@ _ON_DEMAND = {
     "audit": "evaluation.auditing",
     "evaluate": "evaluation.evaluating",
     "export": "exporting.exports",
+    "identify": "identification.identifying",
     "Runtime": "deploy.runtime",
 }
 

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 from holdstep import Sensor
 from holdstep.cli import main
 from holdstep.estimators import replay
-from holdstep.logs.csv_log import read_log
+from holdstep.logs.files import read_log
 from tests.helpers import SPINNER, make, model_of, random_actions, run, slider_xml
 
 SLIDER = model_of(slider_xml())

@@ -74,6 +74,10 @@ def read_pairs(words: Sequence[str], option: str) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words)
 
 
+def read_lists(words: Sequence[str], option: str) -> dict[str, list[str]]:
+    return {name: text.split(",") for name, text in read_pairs(words, option).items()}
+
+
 def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
     """The parser, and the own options of each command that takes env keywords too."""
     parser = argparse.ArgumentParser(
@@ -190,11 +194,27 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
     )
     option("--out", metavar="DIR", help="where to write the picture, HTML, CSV and JSON")
 
-    option = command("replay", "run an estimator over a CSV log", keywords=False)
-    option("log")
-    option("--model", required=True, metavar="MODEL.xml")
+    def logs(option: Any) -> None:
+        option("logs", nargs="+", metavar="LOG", help="CSV, Parquet, a bag or MCAP, or a folder")
+        option("--model", required=True, metavar="MODEL.xml")
+        for flag, form, meaning in (
+            ("--columns", "NAME=A,B", "the headings, file or topic of time, ctrl or a sensor"),
+            ("--units", "NAME=UNIT", "such as qpos=deg, or qpos=-100..100 for a joint's range"),
+        ):
+            option(flag, nargs="+", action="extend", default=[], metavar=form, help=meaning)
+        keyframe(option)
+
+    option = command("identify", "find a robot's figures and delays from its logs", keywords=False)
+    logs(option)
+    option("--out", required=True, metavar="DIR", help="a new folder")
+    option("--masses", action="store_true", help="fit the bodies' masses, and hold the gains")
+    option("--payload", metavar="BODY", help="fit a mass that this body carries")
+    option("--backend", default="auto", choices=("auto", "cpu", "simd"))
+
+    option = command("replay", "run an estimator over a log", keywords=False)
+    logs(option)
+    option("--episode", type=int, metavar="K", help="of several in a data set, from 0")
     option("--estimator", help="default: the profile's, or else ekf")
-    keyframe(option)
     option("--sensors", metavar="PROFILE.toml", help="describes the hardware to the estimator")
     option(
         "--sensor-delay", type=float, default=0.0, metavar="SECONDS", help="use only rows this old"
@@ -207,14 +227,6 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
         help="the readings' noise; none is added",
     )
     option("--action-delay", type=float, default=0.0, metavar="SECONDS")
-    option(
-        "--columns",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME=A,B",
-        help="the headings of time, ctrl or a sensor",
-    )
     option("--out", type=Path, metavar="DIR", help="where to write replay.csv and replay.png")
 
     option = command(

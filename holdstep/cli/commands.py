@@ -7,6 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -147,6 +148,24 @@ def _export(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
     print(f"The export is in {folder}. Run it with holdstep.Runtime({os.fspath(folder)!r}).")
 
 
+def _identify(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
+    result = holdstep.identify(
+        args.logs,
+        args.model,
+        args.out,
+        masses=args.masses,
+        payload=args.payload,
+        columns=read_pairs(args.columns, "--columns"),
+        units=read_pairs(args.units, "--units"),
+        keyframe=args.keyframe,
+        backend=args.backend,
+        on_mapping=lambda rows: print(table(rows), end="\n\n", flush=True),
+    )
+    print(result)
+    model, profile = (Path(args.out, name) for name in ("model.xml", "profile.toml"))
+    print(f"\nThe report is in {args.out}. Go on with: --model {model} --sensors {profile}")
+
+
 def _trained_behind(args: argparse.Namespace) -> dict[str, Any]:
     given = {
         k: v for k, v in vars(args).items() if k in ("normalizer", "frame_stack", "rescale_actions")
@@ -163,6 +182,7 @@ _COMMANDS = {
     "train": _train,
     "evaluate": _evaluate,
     "audit": _audit,
+    "identify": _identify,
     "replay": replay_command,
     "export": _export,
 }

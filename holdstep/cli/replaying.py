@@ -6,11 +6,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from holdstep.cli.arguments import read_pairs, read_value
+from holdstep.cli.arguments import read_lists, read_value
 from holdstep.estimators.base import Estimator, Setup
 from holdstep.estimators.coverage import unused_sensors
 from holdstep.estimators.replaying import Replay, replay
-from holdstep.logs.csv_log import Log, read_log
+from holdstep.logs.files import read_log
+from holdstep.logs.log import Log
 from holdstep.loop.describe import table
 from holdstep.loop.plain import as_estimator
 from holdstep.physics.dynamics import Dynamics
@@ -25,14 +26,15 @@ def replay_command(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
     from holdstep.logs.replay_files import FILES, write_replay
 
     if args.out:
-        refuse_overwriting([args.out / name for name in FILES], [args.log])
+        refuse_overwriting([args.out / name for name in FILES], args.logs)
     if args.sensors in ("ideal", "realistic"):
         raise ValueError("A log has no task, so give --sensors as a TOML profile.")
     model = load_model(args.model)
     profile = Profile(()) if args.sensors is None else profile_of(read_value(args.sensors))
     estimator = as_estimator(read_value(args.estimator or profile.estimator or "ekf"))
-    columns = {k: v.split(",") for k, v in read_pairs(args.columns, "--columns").items()}
-    log = read_log(args.log, model, profile.sensors, columns)
+    columns = read_lists(args.columns, "--columns")
+    units = read_lists(args.units, "--units")
+    log = read_log(args.logs, model, profile.sensors, columns, units, args.episode)
     # Columns that were merely found are left out if they are of no use. Those asked for are not.
     unused = [] if profile.sensors else _unused(estimator, model, log)
     unused = [name for name in unused if name not in columns]
@@ -49,8 +51,8 @@ def replay_command(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
         keyframe=args.keyframe,
     )
     print(f"{len(log.time)} rows over {log.time[-1] - log.time[0]:.6g} s")
-    remarks = dict.fromkeys(unused, " (not used by this estimator)")
-    print(table([[k, ", ".join(v) + remarks.get(k, "")] for k, v in log.columns.items()]))
+    remarks = dict.fromkeys(unused, "(not used by this estimator)")
+    print(table([[*row, remarks.get(row[0], "")] for row in log.mapping(model)]))
     logged = _logged_qpos(model, sensors, result)
     if (measured := np.isfinite(logged).any(axis=0)).any():
         errors = np.sqrt(np.nanmean((result.qpos - logged)[:, measured] ** 2, axis=0))

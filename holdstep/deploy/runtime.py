@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from holdstep import checks
 from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.deploy.pace import LONGEST_GAP, Pace
+from holdstep.deploy.recorder import Recorder
 from holdstep.estimators.base import Estimate
 from holdstep.estimators.intake import Intake, Past
 from holdstep.estimators.online import OnlineEstimator, Sample
@@ -30,9 +31,12 @@ class Runtime:
     """Call `step` once every `dt` seconds. It runs the very code that built the observations.
 
     Loading checks that the task's code and the policy still give the export's recorded step.
+    `log` is a folder in which it records each episode, for `identify` and `replay`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], log: str | os.PathLike[str] | None = None
+    ) -> None:
         stored = read_manifest(Path(folder) / "export.json", "an export")[1]
         self._blueprint = blueprint = stored.blueprint()
         self._setup = blueprint.setup(blueprint.dynamics())
@@ -49,6 +53,9 @@ class Runtime:
         self.dt: float = blueprint.clock.dt  # seconds between steps
         # The numbers in each sensor's reading, by name.
         self.sensors = {name: channel.space.size for name, channel in self._channels.items()}
+        self._recorder = None
+        if log is not None:
+            self._recorder = Recorder(Path(log), blueprint.model, blueprint.belief.channels)
         self.reset()
 
     def reset(self) -> None:
@@ -60,6 +67,8 @@ class Runtime:
         self._goal = None if self._perception.goal_size else np.zeros((1, 0))
         self._began = self._time = 0.0
         self._policy.reset()
+        if self._recorder:
+            self._recorder.end_episode()
 
     @property
     def estimate(self) -> Estimate | None:
@@ -141,6 +150,12 @@ class Runtime:
         pace, ticks = self._pace.after(self._time, time) if self._running else (self._pace, 0)
         pasts = dict(self._pasts)
         samples = {name: self._admit(name, given, time, pasts) for name, given in readings.items()}
+        if self._running is None and (missing := [n for n in self._channels if not samples.get(n)]):
+            raise ValueError(
+                f"The first step needs a reading from every sensor, and lacks: {', '.join(missing)}."
+            )
+        if self._recorder:
+            self._record(self._recorder, readings, samples, time, action)
         # Nothing has changed up to here, so bad input leaves the runtime as it was.
         if self._running is None:
             self._running = self._begin(samples, time, wanted)
@@ -159,16 +174,31 @@ class Runtime:
         self._action = self._perception.clip(action)
         return self._action[0].copy()
 
+    def _record(
+        self,
+        recorder: Recorder,
+        readings: Mapping[str, Reading],
+        samples: dict[str, list[Sample]],
+        time: float,
+        action: Array,
+    ) -> None:
+        """The last command is known only now. A plain value gets no stamp that is a mere guess."""
+        if self._running:
+            recorder.command(
+                self._time, self._command(action, self._running[1])[0, : self._blueprint.model.nu]
+            )
+        stamped = {
+            name: got if _is_stamped(readings[name]) else [(time, value) for _, value in got]
+            for name, got in samples.items()
+        }
+        recorder.readings(time, stamped)
+
     def _command(self, action: Array, percept: Percept) -> Array:
         return self._blueprint.hooks.command(np, action, percept.memory)
 
     def _begin(
         self, samples: dict[str, list[Sample]], time: float, goal: Array
     ) -> tuple[OnlineEstimator, Percept, Array]:
-        if missing := ", ".join(name for name in self._channels if not samples.get(name)):
-            raise ValueError(
-                f"The first step needs a reading from every sensor, and lacks: {missing}."
-            )
         perception = self._perception
         newest = {name: got[-1] for name, got in samples.items()}
         channels = self._blueprint.belief.channels
@@ -225,7 +255,7 @@ class Runtime:
     def _stamped(self, name: str, given: Any, time: float) -> list[Sample]:
         channel = self._channels[name]
         sensor = channel.sensor
-        if not (isinstance(given, list) and all(isinstance(item, tuple) for item in given)):
+        if not _is_stamped(given):
             given = [(time - sensor.mean_delay, given)]
         oldest = sensor.longest_delay + 1 / (sensor.rate_hz or math.inf) + 2 * LONGEST_GAP * self.dt
         newest = self._pasts[name].time if name in self._pasts else math.inf
@@ -244,6 +274,10 @@ class Runtime:
                 )
             samples.append((at, checks.finite(what, value, (channel.space.size,))))
         return sorted(samples, key=lambda sample: sample[0])
+
+
+def _is_stamped(given: Any) -> bool:
+    return isinstance(given, list) and all(isinstance(item, tuple) for item in given)
 
 
 def _longest_silence(sensor: Sensor, dt: float) -> float:

@@ -14,12 +14,13 @@ class LogTicks:
     """The log's own instants, or a fine grid for an estimator that needs `even` ticks.
 
     Each row is answered by the first tick that is not before it. That tick may use only what was
-    known at the row's own time.
+    known at the row's own time. `spacing` is the usual time between the fastest sensor's samples.
     """
 
-    def __init__(self, time: np.ndarray, timestep: float, even: bool, has_commands: bool) -> None:
+    def __init__(
+        self, time: np.ndarray, spacing: float, timestep: float, even: bool, has_commands: bool
+    ) -> None:
         instants = np.unique(time)
-        spacing = float(np.median(np.diff(instants)))
         span = instants[-1] - instants[0]
         grid = np.linspace(instants[0], instants[-1], len(instants))
         on_own = not even or abs(instants - grid).max() < _EVEN * spacing / 2

@@ -82,13 +82,17 @@ def replay(
         raise ValueError("Only the estimators kalman and ekf have a covariance.")
     profile = Profile(()) if sensors is None or sensors in ([], ()) else profile_of(sensors)
     sensor_delay = checks.number("sensor_delay", sensor_delay)
-    channels = _channels(model, readings, profile.sensors, sensor_delay, _spacing(time))
-    tables = {c.name: _admitted(model, c, time, readings[c.name]) for c in channels}
+    checked_spacing(time)
+    channels = _channels(model, readings, profile.sensors, sensor_delay, time)
+    tables = {c.name: admitted(model, c, time, readings[c.name]) for c in channels}
     _check_gyros(model, channels, time, tables)
     sampled = {name: np.flatnonzero(np.isfinite(table[:, 0])) for name, table in tables.items()}
     first = int(np.searchsorted(time, max(time[rows[0]] for rows in sampled.values())))
     kept = _checked_time(time[first:]) - time[0]
-    ticks = LogTicks(kept, model.opt.timestep, estimator.needs_even_ticks, actions is not None)
+    spacing = 1 / max(channel.sensor.rate_hz or 0 for channel in channels)
+    ticks = LogTicks(
+        kept, spacing, model.opt.timestep, estimator.needs_even_ticks, actions is not None
+    )
     action_delay = checks.number("action_delay", action_delay) + profile.commands.mean_delay
     checks.delay("The sensor_delay", max(c.sensor.delays[1] for c in channels), kept[-1], "the log")
     checks.delay("The action_delay", action_delay, kept[-1], "the log")
@@ -181,7 +185,7 @@ def _tick_by_tick(
         yield report(online.setup, online.state, online.estimate) if answers[k] else {}
 
 
-def _admitted(model: mujoco.MjModel, channel: Channel, time: Array, readings: ArrayLike) -> Array:
+def admitted(model: mujoco.MjModel, channel: Channel, time: Array, readings: ArrayLike) -> Array:
     """A sensor's table as its `Intake` lets it through, with NaN in rows that have no sample."""
     raw = _table(f"readings[{channel.name!r}]", readings, len(time), channel.space.size)
     table = np.full(raw.shape, np.nan)
@@ -229,24 +233,29 @@ def _commands(estimator: Estimator, setup: Setup, actions: ArrayLike | None, row
             )
         return np.tile(setup.neutral, (rows, 1))
     ctrl = _table("actions", actions, rows, model.nu, gaps=False)
+    check_commands(model, ctrl)
+    return ctrl
+
+
+def check_commands(model: mujoco.MjModel, ctrl: Array) -> None:
     low, high = ctrl_bounds(model)
     beyond = (ctrl < low - 2 * (high - low)) | (ctrl > high + 2 * (high - low))
     if (often := beyond.mean(axis=0) > 0.25).any():
         k = often.argmax()
         raise ValueError(
             f"Command {k} reaches {ctrl[abs(ctrl[:, k]).argmax(), k]:.6g}, and is often far "
-            f"outside of its ctrlrange, {low[k]:g} to {high[k]:g}. Give the commands as ctrl."
+            f"outside of its ctrlrange, {low[k]:g} to {high[k]:g}. Give the commands as ctrl, or a file's "
+            "unit with --units."
         )
-    return ctrl
 
 
-def _spacing(time: Array) -> float:
-    spacing = float(np.median(np.diff(np.unique(time))))
+def checked_spacing(time: Array) -> float:
+    spacing = float(np.median(np.diff(np.unique(time)))) if np.ptp(time) else 0.0
     if not SPACING[0] <= spacing < SPACING[1]:
         raise ValueError(
             f"The rows are {spacing:g} s apart, outside the limits of {SPACING[0]:g} to "
             f"{SPACING[1]:g} s. Time must be in seconds. In a file, a heading such as 'time (ms)' "
-            "gives another unit."
+            "gives another unit, and so does --units time=ms."
         )
     return spacing
 
@@ -256,7 +265,7 @@ def _channels(
     readings: Mapping[str, ArrayLike],
     sensors: Sequence[Sensor],
     delay: float,
-    spacing: float,
+    time: Array,
 ) -> tuple[Channel, ...]:
     if not isinstance(readings, Mapping) or not readings:
         raise ValueError("readings must be a dict of arrays by sensor name, such as {'qpos': q}.")
@@ -270,6 +279,9 @@ def _channels(
         )
         channel = bind(model, described.get(name, Sensor(name)).degraded(delay))
         # The log's own times stand for the sensor's timing.
+        table = _table(f"readings[{name!r}]", readings[name], len(time), channel.space.size)
+        sampled = np.unique(time[np.isfinite(table).all(axis=1)])
+        spacing = float(np.median(np.diff(sampled if len(sampled) > 1 else np.unique(time))))
         changes: dict[str, Any] = {
             "rate_hz": 1 / spacing,
             "delay": channel.sensor.delays[1],

@@ -1,11 +1,14 @@
 """The robots of an audit: how they differ from the belief, and the delay that it sweeps."""
 
 import copy
+import dataclasses
+import math
 from typing import Any, NamedTuple
 
 from holdstep import checks
 from holdstep.loop.config import Config
 from holdstep.loop.randomize import acts
+from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import add_delays
 from holdstep.storage.setups import EnvSetup
 
@@ -38,6 +41,9 @@ class Robots(NamedTuple):
 
 
 def _in_words(kind: str, value: Any) -> str:
+    if isinstance(value, dict) and len(value) > 2:
+        ends = [end for span in value.values() for end in checks.span(kind, span, -math.inf)]
+        return f"{min(ends):g} to {max(ends):g}, by name"
     return f"within {ERRORS[kind]:.0%}" if value == _usual(kind) else f"{value}"
 
 
@@ -48,7 +54,7 @@ def _usual(kind: str) -> tuple[float, float] | None:
 def robots_of(setup: EnvSetup) -> Robots:
     """The usual errors, with the task's and the user's own ranges in their place."""
     blueprint = setup.blueprint()
-    own = blueprint.task.randomize | (blueprint.config.randomize or {})
+    own = blueprint.task.randomize | blueprint.config.ranges
     usual = {kind: _usual(kind) for kind in ERRORS if kind not in own}
     acting = {
         k: span for k, span in usual.items() if acts(blueprint.task, k, span, blueprint.clock)
@@ -59,8 +65,10 @@ def robots_of(setup: EnvSetup) -> Robots:
 def with_exact_model(setup: EnvSetup) -> EnvSetup:
     """Robots that are as the estimator is told, but for pushes and the task's own ranges."""
     config = setup.config()
-    pushes = {kind: span for kind, span in (config.randomize or {}).items() if kind == "pushes"}
+    pushes = {kind: span for kind, span in config.ranges.items() if kind == "pushes"}
     assume = {name: value for name, value in (config.assume or {}).items() if name != "model"}
+    if isinstance(config.sensors, Profile):
+        setup = setup.with_keywords(sensors=dataclasses.replace(config.sensors, randomize={}))
     return setup.with_keywords(randomize=pushes, assume=assume)
 
 

@@ -62,7 +62,7 @@ class Blueprint:
             for name, value in task.curriculum.items()
         }
         self.curriculum |= self.checked_curriculum(config.curriculum or {})
-        self.randomizer = Randomizer(task, config.randomize, self.clock)
+        self.randomizer = Randomizer(task, config.ranges, self.clock)
         self.world = Hardware(config, task, model, self._check_delay)
         self.signature = probe(
             task, self.clock.dt, self.curriculum, self.world.sensor_sizes(), self.hooks.guarded
@@ -142,7 +142,7 @@ class Blueprint:
         model.stat.extent = extent  # an MJCF may set these two, which place the camera
         model.stat.center = centre
         self.task.bind(model)
-        self.randomizer = Randomizer(self.task, self.config.randomize, self.clock)
+        self.randomizer = Randomizer(self.task, self.config.ranges, self.clock)
 
     @property
     def is_on_device(self) -> bool:

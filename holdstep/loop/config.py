@@ -78,6 +78,10 @@ class Config:
             checks.positive("episode_seconds", self.episode_seconds)
         if self.max_episode_steps not in (None, ENDLESS):
             checks.count("max_episode_steps", self.max_episode_steps)
+        if not isinstance(self.randomize, dict | None):
+            raise ValueError(
+                f"randomize must be a dict such as {{'mass': (0.95, 1.05)}}, not {self.randomize!r}."
+            )
         if not isinstance(self.curriculum, dict | None):
             raise ValueError(f"curriculum must be a dict of values, not {self.curriculum!r}.")
         if self.substeps is not None:
@@ -125,6 +129,11 @@ class Config:
     @property
     def link(self) -> Link:
         return Link(self.action_delay, self.action_jitter, self.action_dropout)
+
+    @property
+    def ranges(self) -> dict[str, Any]:
+        """The profile's, with those of `randomize` in their place."""
+        return getattr(self.sensors, "randomize", {}) | (self.randomize or {})
 
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)

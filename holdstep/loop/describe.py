@@ -22,6 +22,7 @@ from holdstep.tasks.base import Entry
 from holdstep.tasks.view import View
 
 ON_JOINT = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
+FITTED_GAINS = "holdstep_fitted_gains"  # the name of a custom numeric
 SENSOR_UNITS = {
     "gyro": ("rad/s", "site"), "accelerometer": ("m/s²", "site"), "velocimeter": ("m/s", "site"),
     "force": ("N", "site"), "torque": ("N m", "site"), "touch": ("N", "site"),
@@ -68,6 +69,13 @@ def state_names(model: mujoco.MjModel) -> list[str]:
     return [entry.name for entry in state_entries(model, "tangent")]
 
 
+def fitted_gains(model: mujoco.MjModel) -> np.ndarray:
+    """What `identify` found each motor to give of the torque that it is told."""
+    i = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, FITTED_GAINS)
+    fits = i >= 0 and model.numeric_size[i] == model.nactuator
+    return model.numeric(i).data.copy() if fits else np.ones(model.nactuator)
+
+
 def ctrl_meaning(model: mujoco.MjModel, i: int) -> tuple[str | None, float]:
     """The unit of what actuator i is told, and how much of that one unit of ctrl stands for."""
     plain = model.actuator_gaintype[i] == int(mujoco.mjtGain.mjGAIN_FIXED)
@@ -81,7 +89,7 @@ def ctrl_meaning(model: mujoco.MjModel, i: int) -> tuple[str | None, float]:
         turns = model.jnt_type[model.actuator_trnid[i, 0]] != SLIDE
     _, stiffness, damping = model.actuator_biasprm[i, :3]
     if not (stiffness or damping):
-        return "N m" if turns else "N", gear[0] * gain
+        return "N m" if turns else "N", gear[0] * gain / fitted_gains(model)[i]
     unit = ("rad" if turns else "m") + "/s" * (not stiffness)
     return unit, -gain / (stiffness or damping) / gear[0]
 

@@ -45,11 +45,7 @@ class Pushes(NamedTuple):
 
 
 class Randomizer:
-    def __init__(self, task: Task, ranges: dict[str, Any] | None, clock: Clock) -> None:
-        if not isinstance(ranges, dict | None):
-            raise ValueError(
-                f"randomize must be a dict such as {{'mass': (0.95, 1.05)}}, not {ranges!r}."
-            )
+    def __init__(self, task: Task, ranges: dict[str, Any], clock: Clock) -> None:
         self.model = task.model
         self.clock = clock
         self.main_body = _driven_base(self.model)
@@ -58,7 +54,7 @@ class Randomizer:
         self.payload_body = self.main_body
         if task.payload_body is not None:
             self.payload_body = body_id(self.model, "payload_body", task.payload_body)
-        given = task.randomize | (ranges or {})
+        given = task.randomize | ranges
         for kind in given:
             checks.choose("randomize key", kind, KINDS)
         self._factors = {kind: FACTORS[kind](self.model) for kind in given if kind in FACTORS}

@@ -32,11 +32,16 @@ def choose_backend(model: mujoco.MjModel, num_envs: int, derivatives: bool = Fal
     """What "auto" stands for: the fastest backend that suits the model and the batch."""
     if num_envs >= DEVICE_BATCH and (device := _device_for(model, derivatives)):
         return device
-    if num_envs >= SIMD_BATCH and _has_round_contacts(model) and refusal(model, "simd") is None:
+    if num_envs >= SIMD_BATCH and suits_simd(model):
         from holdstep.physics.simd import compiler_refusal
 
         return "cpu" if compiler_refusal(model, sensors=True) else "simd"
     return "cpu"
+
+
+def suits_simd(model: mujoco.MjModel) -> bool:
+    """As far as can be told with no compiling."""
+    return _has_round_contacts(model) and refusal(model, "simd") is None
 
 
 def _has_round_contacts(model: mujoco.MjModel) -> bool:

@@ -1,9 +1,10 @@
 """Loading MJCF, and the options that holdstep sets on a compiled model."""
 
+import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -64,16 +65,22 @@ def compile_spec(
         else:
             spec.add_sensor(type=kind, objtype=mujoco.mjtObj.mjOBJ_BODY, objname="world")
     # The compiler reports each warning twice: on the console and as a Python warning.
+    try:
+        with quiet_console(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*'settotalmass' is deprecated")
+            return spec.compile()
+    except ValueError as error:
+        raise _unreadable(name or spec.modelname, error) from None
+
+
+@contextlib.contextmanager
+def quiet_console() -> Iterator[None]:
     config = mujoco.MjLogConfig.get()
     muted = copy.copy(config)
     muted.logto_console = False
     muted.set()
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*'settotalmass' is deprecated")
-            return spec.compile()
-    except ValueError as error:
-        raise _unreadable(name or spec.modelname, error) from None
+        yield
     finally:
         config.set()
 

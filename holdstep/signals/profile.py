@@ -14,7 +14,7 @@ from holdstep.signals.commands import Link
 from holdstep.signals.parts import PARTS
 from holdstep.signals.sensor import Sensor
 
-FORMAT = 1
+FORMAT = 2  # 1 has no [randomize]
 LARGEST_FILE = 1_000_000  # bytes
 
 
@@ -28,12 +28,15 @@ class Profile:
     path: str | None = field(default=None, compare=False)  # for error messages
     complete: bool = False  # whether the sensors already hold what the MJCF declares
     optional: bool = False  # whether an estimator may leave some aside, as no user listed them
+    randomize: dict[str, Any] = field(default_factory=dict, hash=False)  # what is in doubt
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sensors", tuple(self.sensors))
         for sensor in self.sensors:
             if not isinstance(sensor, Sensor):
                 raise ValueError(f"sensors must be a list of Sensor, but it holds {sensor!r}.")
+        if not isinstance(self.randomize, dict):
+            raise ValueError(f"randomize must be a table of ranges, not {self.randomize!r}.")
         names = [sensor.name for sensor in self.sensors]
         for name in names:
             if names.count(name) > 1:
@@ -42,20 +45,21 @@ class Profile:
     def to_dict(self) -> dict[str, Any]:
         """The tables of this profile's file."""
         tables = {
-            "format": FORMAT,
+            "format": FORMAT if self.randomize else 1,
             "commands": changed_fields(self.commands),
             "sensors": [changed_fields(s) for s in self.sensors],
         }
-        return tables | ({"estimator": self.estimator} if self.estimator else {})
+        optional = {"estimator": self.estimator, "randomize": self.randomize}
+        return tables | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_dict(cls, tables: dict[str, Any], path: str | None = None) -> "Profile":
         """From the tables of a TOML profile, whose `path` goes into error messages."""
         for key in tables:
-            checks.choose("entry", key, ["format", "estimator", "commands", "sensors"])
-        if tables.get("format", FORMAT) != FORMAT:
+            checks.choose("entry", key, ["format", "estimator", "commands", "sensors", "randomize"])
+        if tables.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise ValueError(
-                f"It has format {tables['format']!r}, and this holdstep reads {FORMAT}. Upgrade "
+                f"It has format {tables['format']!r}, and this holdstep reads up to {FORMAT}. Upgrade "
                 "holdstep."
             )
         entries = tables.get("sensors")
@@ -65,7 +69,13 @@ class Profile:
             )
         sensors = [_entry(f"[[sensors]] entry {k + 1}", _sensor, e) for k, e in enumerate(entries)]
         link = _entry("[commands]", _link, tables.get("commands", {}))
-        return cls(tuple(sensors), link, tables.get("estimator"), path)
+        return cls(
+            tuple(sensors),
+            link,
+            tables.get("estimator"),
+            path,
+            randomize=tables.get("randomize", {}),
+        )
 
 
 Sensors: TypeAlias = Profile | str | os.PathLike[str] | Sensor | Sequence[Sensor]

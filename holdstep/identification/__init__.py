@@ -1,0 +1,1 @@
+"""From a robot's logs to its figures, its delays and its sensors."""

@@ -1,0 +1,158 @@
+"""The course of a fit: a rough one, a fine one, and then only the figures that the logs bear out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from holdstep.identification.figures import OFFSETS, Figures
+from holdstep.identification.problem import Problem
+from holdstep.identification.rollouts import Rollouts
+from holdstep.identification.search import searched
+from holdstep.identification.stretches import Stretches
+from holdstep.identification.verdicts import Verdict, covariance_of, given, without_the_unshown
+
+ROUGH_STRETCHES = 16
+_DELAYS = np.r_[0:0.04:0.008, 0.04:0.32:0.02]
+_LIMITS = np.array([0.95, 0.85, 0.7, 0.55, 0.4, 0.25])  # as shares of the peak force
+_FAR = 1.5  # times the noise
+_PLAIN = 16  # a fall of the sum of squares that is no chance
+
+
+class Fit(NamedTuple):
+    x: np.ndarray
+    centre: np.ndarray  # the best x with every figure free
+    spread: np.ndarray  # its standard deviation then
+    remaining: np.ndarray  # and that of `x`, with the figures that were kept held
+    verdicts: np.ndarray
+
+
+def fit(rollouts: Rollouts, stretches: Stretches) -> tuple[Fit, Problem]:
+    figures = rollouts.figures
+    free = ~np.isin(figures.joint, figures.still)
+    rough = Problem(rollouts, stretches.only(stretches.liveliest(ROUGH_STRETCHES)))
+    x = figures.nominal
+    rough.refresh(x)
+    x = _best_delay(rough, x)
+    plain = free & ~figures.are("stamp_jitter", "creep")
+    x = _converged(rough, x, plain, 0.03)
+    if rough.misfit(x) < _FAR:
+        free &= ~figures.are("creep")
+    else:
+        plain |= free & figures.are("creep")
+        found = searched(rough, np.where(figures.are("delay"), 0, x), plain, _peak_forces(rough, x))
+        found = _converged(rough, _best_delay(rough, found), plain, 0.03)
+        x = min(x, found, key=rough.misfit)
+    problem = Problem(rollouts, stretches)
+    problem.refresh(x)
+    x = _converged(problem, x, free, 0.003)
+    steps = np.where(
+        figures.are("force_limit") & (abs(figures.nominal - x) > figures.step),
+        figures.nominal - x,
+        problem.steps(x),
+    )
+    covariance = covariance_of(problem.linearised(x, free, steps), figures, free)
+    timing = figures.are("delay", "sensor_delay")
+    covariance += np.diag(timing * (problem.unexplained_seconds(x) / 2) ** 2 / figures.scale**2)
+    spread = np.sqrt(covariance.diagonal())
+    final = x
+    kept = np.zeros(len(x), bool)
+    # Offsets act linearly, and can go by themselves, whatever becomes of the other figures.
+    for among in (figures.are(*OFFSETS, "stamp_jitter"), free):
+        guess, unshown = without_the_unshown(figures, final, covariance, among & free & ~kept)
+        final, unshown = _refitted(problem, final, guess, free & ~kept, unshown)
+        covariance = given(covariance, unshown)
+        kept |= unshown
+    verdicts = np.where(spread > figures.prior / 2, Verdict.UNTOLD, Verdict.AS_NOMINAL)
+    verdicts = np.where(free & ~kept, Verdict.FITTED, verdicts)
+    verdicts = np.where(np.isin(figures.joint, figures.still), Verdict.STILL, verdicts)
+    remaining = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    return Fit(
+        final, x, spread, np.where(kept | (remaining < 1e-6 * spread), spread, remaining), verdicts
+    ), problem
+
+
+def _converged(problem: Problem, x: np.ndarray, free: np.ndarray, share: float) -> np.ndarray:
+    """Until a round gains less than `share` of the sum of squares, or no more than chance."""
+    for _ in range(10):
+        problem.refresh(x)
+        limited = _better_limits(problem, x, free)
+        is_new = (limited != x).any()
+        x, before, after = problem.solve(limited, free & _able(problem, limited), 4, share)
+        if before - after < max(share * after, np.sqrt(free.sum()) / 2) and not is_new:
+            break
+    return x
+
+
+def _best_delay(problem: Problem, x: np.ndarray) -> np.ndarray:
+    figures = problem.figures
+    values = np.where(figures.are("delay"), _DELAYS[:, None], figures.values(x))
+    tried = figures.coordinates(values)
+    return tried[problem.costs_by_joint(tried).sum(axis=1).argmin()]
+
+
+def _able(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """All figures but the force limits that are never reached."""
+    figures = problem.figures
+    return ~figures.are("force_limit") | (figures.values(x) <= _peak_forces(problem, x))
+
+
+def _peak_forces(problem: Problem, x: np.ndarray) -> np.ndarray:
+    """For each force limit, about the most that its actuator asks for. Zero for other figures."""
+    figures = problem.figures
+    rollouts = problem.rollouts
+    model = figures.model
+    peaks = np.zeros(len(x))
+    if not figures.are("force_limit").any():
+        return peaks
+    states = rollouts.run(problem.stretches, x[None], problem.starts(problem.shift[None])).states
+    assert states is not None
+    ctrl = rollouts.commands(problem.stretches, x[None])[0]
+    fields = figures.fields(x[None])
+    gains, biases = (
+        fields.get(n, getattr(model, n)[None])[0] for n in ("actuator_gainprm", "actuator_biasprm")
+    )
+    for k in np.flatnonzero(figures.are("force_limit")):
+        i, joint = figures.all[k].index, figures.all[k].joint
+        gear = model.actuator_gear[i, 0]
+        told = ctrl[:, 1:, model.actuator_ctrladr[i]]
+        if model.actuator_actnum[i]:
+            told = states[:, :-1, model.nq + model.nv + model.actuator_actadr[i]]
+        motion = states[:, :-1, [model.jnt_qposadr[joint], model.nq + model.jnt_dofadr[joint]]]
+        force = gains[i, 0] * told + biases[i, 0] + gear * motion @ biases[i, 1:3]
+        force *= gear if figures.limit_of(i)[0] == "jnt_actfrcrange" else 1
+        peaks[k] = np.quantile(abs(force), 0.998)
+    return peaks
+
+
+def _better_limits(problem: Problem, x: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """A limit that is never reached has no slope to follow, so lower ones are tried."""
+    figures = problem.figures
+    peaks = _peak_forces(problem, x)
+    idle = free & (peaks > 0) & (figures.values(x) > peaks)
+    if not idle.any():
+        return x
+    tried = np.vstack([x, np.where(idle, figures.coordinates(_LIMITS[:, None] * peaks), x)])
+    costs = problem.costs_by_joint(tried)
+    costs[1:] += _PLAIN
+    best = tried[costs.argmin(axis=0)[figures.joint], np.arange(len(x))]
+    return best if problem.costs_by_joint(best).sum() < costs[0].sum() else x
+
+
+def _refitted(
+    problem: Problem, x: np.ndarray, guess: np.ndarray, free: np.ndarray, kept: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """With the `kept` figures nominal, but for joints that are then plainly worse than at `x`."""
+    figures: Figures = problem.figures
+    if not kept.any():
+        return x, kept
+    rest = free & ~kept
+    tried = np.array([np.where(kept, figures.nominal, start) for start in (guess, x)])
+    held = tried[problem.costs_by_joint(tried).sum(axis=1).argmin()]
+    held = problem.solve(held, rest & _able(problem, held), 4, 0.003)[0]
+    before, after = problem.costs_by_joint(np.array([x, held]))
+    harmed = np.flatnonzero(after - before > 2 * _PLAIN + 0.03 * before)
+    if not len(harmed):
+        return held, kept
+    again = np.isin(figures.joint, harmed) | (figures.joint < 0)
+    kept = kept & ~again
+    return np.where(again, x, held), kept

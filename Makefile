@@ -42,8 +42,8 @@ bench-device: $(READY)
 studies: $(READY)
 	for study in studies/*.toml; do $(BIN)/python -m studies.$$(basename $$study .toml) || exit 1; done
 
-# Resolves in a scratch environment. The "+cpu" of a local torch build is no part of the version.
+# Resolves in a scratch environment. torch pins its own CUDA packages, which differ between systems.
 lock:
 	$(PYTHON) -m venv --clear build/lock
-	build/lock/bin/pip install --quiet "$$(grep '^torch==' requirements.lock)" ".[dev,logs,warp]"
-	build/lock/bin/pip freeze --exclude holdstep | sed 's/+cpu$$//' > requirements.lock
+	build/lock/bin/pip install --quiet ".[dev,logs,warp]"
+	build/lock/bin/pip freeze --exclude holdstep | grep -Ev '^(nvidia-|cuda-|triton=)' > requirements.lock

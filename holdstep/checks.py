@@ -105,7 +105,7 @@ def finite(what: str, value: Any, shape: tuple[int, ...] | None = None) -> np.nd
     wanted = "finite numbers" if shape is None else f"{math.prod(shape)} finite numbers"
     try:
         array = np.array(value, float, ndmin=len(shape or ()))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array(np.nan)
     if not np.isfinite(array).all() or shape not in (None, array.shape):
         raise ValueError(f"{what} must be {wanted}, not {value!r}.")
@@ -116,7 +116,7 @@ def action(value: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Return `value` as finite floats of this shape."""
     try:
         array = np.asarray(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"The action must be numbers of shape {shape}, not {value!r}.") from None
     if array.shape != shape:
         raise ValueError(f"The action has shape {array.shape}, and must have shape {shape}.")

@@ -5,7 +5,6 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from holdstep.compiler import lowering, tensors
@@ -30,8 +29,7 @@ def build(
     `Unsupported`, with its name.
     """
     width = lanes or host_lanes()
-    with jax.enable_x64(False):
-        closed = jax.make_jaxpr(function)(*examples)
+    closed = lowering.traced(function, examples, wide=False)
     inputs, outputs = (
         [Port(kind_of(aval), aval.shape, aval.size) for aval in avals]
         for avals in (closed.in_avals, closed.out_avals)

@@ -131,6 +131,11 @@ def _logistic(graph: Graph, kind: str, x: Value) -> Value:
     return graph.binary("div", kind, 1.0, graph.binary("add", kind, decay, 1.0))
 
 
+def _one_minus_square(graph: Graph, kind: str, x: Value) -> Value:
+    factors = (graph.binary(op, kind, 1.0, x) for op in ("add", "sub"))
+    return graph.binary("mul", kind, *factors)
+
+
 def _select_n(graph: Graph, kind: str, which: Value, *cases: Value) -> Value:
     result = cases[0]
     for k, case in enumerate(cases[1:], start=1):
@@ -171,6 +176,7 @@ RULES: dict[str, Rule] = {
     "sin": lambda graph, kind, x: _sine(graph, kind, x, 0),
     "cos": lambda graph, kind, x: _sine(graph, kind, x, 1),
     "square": lambda graph, kind, x: graph.binary("mul", kind, x, x),
+    "one_minus_square": _one_minus_square,
     "rsqrt": lambda graph, kind, x: graph.binary("div", kind, 1.0, graph.unary("sqrt", kind, x)),
     "is_finite": lambda graph, kind, x: graph.binary("lt", "b", _abs(graph, kind, x), math.inf),
     "clamp": lambda graph, kind, low, x, high: graph.binary(

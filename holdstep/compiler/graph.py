@@ -8,7 +8,7 @@ third dimension.
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Unsupported(ValueError):
 class Loop:
     """A `while` loop, or the whole program. Each lane runs it for as long as its `mask` holds."""
 
-    def __init__(self, parent: "Loop | None") -> None:
+    def __init__(self, parent: Loop | None) -> None:
         self.parent = parent
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.mask: Value = True
@@ -93,7 +93,7 @@ class Node:
         self.index = index
 
 
-Value: TypeAlias = Node | float | int | bool
+type Value = Node | float | int | bool
 
 
 def constant(value: Any, kind: str) -> Value:

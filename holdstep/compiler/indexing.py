@@ -46,6 +46,8 @@ MOVES: dict[str, Callable[..., Any]] = {
     "pad": _pad,
     "reshape": _reshape,
     "copy": lambda x: x,
+    "stage": lambda x: x,
+    "empty": lambda shape, dtype, **_: tensor(np.zeros(shape, dtype)),
     "device_put": lambda *xs, **_: xs,
     "stop_gradient": lambda x: x,
     "squeeze": lambda x, dimensions: x.squeeze(tuple(dimensions)),

@@ -51,7 +51,7 @@ class Module:
     def slot(self, node: Node) -> int:
         return self.slots.setdefault(_home(node), len(self.slots))
 
-    def _write(self, main: "_Function", steps: Steps) -> None:
+    def _write(self, main: _Function, steps: Steps) -> None:
         for step in steps:
             label = f"l{next(self._labels)}"
             if isinstance(step, Repeat):
@@ -69,7 +69,7 @@ class Module:
                 self._call(main, Run(None, [], [(node, 0) for node in step.zeroed], []))
                 main.lines.append(f"br label %{label}.end\n{label}.end:")
 
-    def _call(self, main: "_Function", run: Run) -> None:
+    def _call(self, main: _Function, run: Run) -> None:
         items: list[Node | tuple[Node, Value]] = [*run.nodes, *run.copies]
         self.operations += len(run.nodes)
         zeroed = set(run.zeroed)

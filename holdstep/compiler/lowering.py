@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 
@@ -16,6 +17,12 @@ Tensors = list[Tensor]
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 _SCATTERS = {"scatter": None} | {f"scatter-{op}": op for op in ("add", "sub", "mul", "min", "max")}
 _LARGEST_UNROLLED = 500  # equations in the body of a scan
+
+
+def traced(function: Callable[..., Any], examples: Sequence[Any], wide: bool) -> Any:
+    """A jaxpr in which JAX has expanded its composite primitives, such as `einsum`."""
+    with jax.enable_x64(wide):
+        return jax.jit(function).trace(*examples).lojax.jaxpr
 
 
 def call(graph: Graph, closed: Any, arguments: Sequence[Tensor]) -> Tensors:
@@ -170,12 +177,12 @@ def _scan(
     xs: Tensors,
     jaxpr: Any,
     length: int,
-    num_consts: int,
-    num_carry: int,
+    ft_in: Any,
     reverse: bool,
-    **_: Any,
+    **unused: Any,
 ) -> Tensors:
     """A large body that has no stacked results becomes a loop. Any other is unrolled."""
+    num_consts, num_carry, _ = (len(list(group)) for group in ft_in.unpack())
     split = num_consts + num_carry
     order = slice(None, None, -1 if reverse else 1)
 

@@ -21,9 +21,9 @@ class Run(NamedTuple):
 class Repeat(NamedTuple):
     """Run `head`, leave unless `mask` holds in some lane, run `body`, and start again."""
 
-    head: "list[Run | Repeat]"
+    head: list[Run | Repeat]
     mask: Value
-    body: "list[Run | Repeat]"
+    body: list[Run | Repeat]
 
 
 Steps = list[Run | Repeat]

@@ -5,7 +5,7 @@ give, and the values that one stage leaves for a later one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from holdstep.compiler.program import Bind, Call, Field, Program
 from holdstep.compiler.schedule import schedule
 
 MOST_NODES = 200_000  # beyond this, compiling takes longer than it is likely to save
-Cell: TypeAlias = tuple[int, str]  # its offset in the record, and its kind
+type Cell = tuple[int, str]  # its offset in the record, and its kind
 
 _ON_HOST = core.Primitive("on_host")
 _ON_HOST.multiple_results = True
@@ -53,8 +53,7 @@ class Staged:
     def __init__(
         self, function: Callable[..., Any], examples: Sequence[Any], carried: int = 0
     ) -> None:
-        with jax.enable_x64(True):
-            closed = jax.make_jaxpr(function)(*examples)
+        closed = lowering.traced(function, examples, wide=True)
         self._size = 0
         self._homes: dict[Node, Cell] = {}
         self._stages: list[_Stage] = []

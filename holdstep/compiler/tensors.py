@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from holdstep.compiler.graph import DTYPES, Graph, Node, Unsupported, Value
 
-Tensor: TypeAlias = np.ndarray
+type Tensor = np.ndarray
 _KINDS = {np.dtype(dtype): kind for kind, dtype in DTYPES.items()}
 
 

@@ -13,7 +13,7 @@ class Pace(NamedTuple):
     mean_tick: float  # over about `LONGEST_GAP` of them
     gaps: tuple[float, ...] = ()  # between the steps of the last window
 
-    def after(self, last: float, now: float) -> tuple["Pace", int]:
+    def after(self, last: float, now: float) -> tuple[Pace, int]:
         """The pace with a step at `now`, and the number of ticks since the one at `last`."""
         gap = now - last
         ticks = max(1, round(gap / self.dt))

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from holdstep.signals.sensor import Sensor
 from holdstep.storage.manifests import read_manifest
 from holdstep.storage.records import check_record
 
-Reading: TypeAlias = ArrayLike | list[tuple[float, ArrayLike]]
+type Reading = ArrayLike | list[tuple[float, ArrayLike]]
 _UNIT_SECONDS = 0.25  # of samples, before their unit is judged
 
 

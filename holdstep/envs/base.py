@@ -12,7 +12,7 @@ from holdstep import checks
 from holdstep.envs.session import Session
 from holdstep.estimators.base import Estimate
 from holdstep.loop.config import Config
-from holdstep.physics.arrays import Array, Tree, as_numpy, tree_map
+from holdstep.physics.arrays import Array, as_numpy, tree_map
 from holdstep.physics.dynamics import Dynamics
 from holdstep.tasks.base import Task, defines
 
@@ -182,7 +182,7 @@ class EnvBase:
         reward = blueprint.hooks("compute_reward", *(g.reshape(-1, *shape) for g in goals), info)
         return (reward * blueprint.reward_scale).reshape(lead)[()]
 
-    def _copy(self, tree: Tree) -> Tree:
+    def _copy[Tree](self, tree: Tree) -> Tree:
         return tree_map(lambda x: as_numpy(np.array(x[self._rows])), tree)
 
     def _observation(self, flat: Array) -> Any:

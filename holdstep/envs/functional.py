@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 def make_functional(
     env_id: str, num_envs: int = 1, backend: str = "mjx", **keywords: Any
-) -> "FunctionalEnv":
+) -> FunctionalEnv:
     """`num_envs` envs as pure JAX functions. It takes the keywords of `gym.make`."""
     checks.choose("backend for make_functional", backend, ["mjx", "warp"])
     keywords = registered_keywords(env_id) | keywords | {"backend": backend}

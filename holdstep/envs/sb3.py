@@ -21,7 +21,7 @@ from holdstep.loop.config import RENDER_MODES, Config
 
 def make_sb3(
     env_id: str, num_envs: int = 1, seed: int | None = None, **keywords: Any
-) -> "HoldstepVecEnv":
+) -> HoldstepVecEnv:
     """`num_envs` envs as one SB3 `VecEnv`. It reports episodes itself, and needs no `Monitor`.
 
     It takes the keywords of `gym.make`.

@@ -74,7 +74,7 @@ class Session:
     def __setstate__(self, stored: bytes) -> None:
         self._open(*cloudpickle.loads(stored))
 
-    def with_config(self, config: Config) -> "Session":
+    def with_config(self, config: Config) -> Session:
         """A new session of other keywords, with this one's model, as edited, and curriculum."""
         self.follow_edits()
         session = Session(config, self.num_envs, self.mode)
@@ -95,7 +95,7 @@ class Session:
         return Runner(self.tick, self.mode, self._patience)
 
     @functools.cached_property
-    def viewer(self) -> "Viewer":
+    def viewer(self) -> Viewer:
         from holdstep.envs.rendering import Viewer
 
         return Viewer(self.blueprint)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
@@ -17,8 +17,6 @@ from holdstep.signals.channel import Channel, as_joint_sensor, as_slice, unmeasu
 from holdstep.signals.clock import Clock
 from holdstep.signals.commands import CommandPath, Link
 from holdstep.signals.sensing import Readings
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +40,7 @@ class Setup:
     @classmethod
     def of_model(
         cls, dynamics: Dynamics, sensors: tuple[Channel, ...], action_delay: float = 0.0
-    ) -> "Setup":
+    ) -> Setup:
         """For a model with no task: its nominal pose is the set point too."""
         model = dynamics.model
         start = nominal_state(model, dynamics.keyframe)
@@ -57,7 +55,7 @@ class Setup:
             set_point=start.qpos,
         )
 
-    def with_dt(self, dt: float) -> "Setup":
+    def with_dt(self, dt: float) -> Setup:
         """For one tick of another length, unless the estimator `needs_even_ticks`."""
         return replace(self, elapsed=dt)
 
@@ -85,7 +83,7 @@ class Setup:
             )
         return self.dynamics
 
-    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+    def cached[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, computed once for this setup. It must hold no traced array."""
         if key not in self._memo:
             self._memo[key] = build()

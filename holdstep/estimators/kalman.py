@@ -22,7 +22,7 @@ class Kalman(Ekf):
     def drawback(self, setup: Setup) -> None:
         """It takes no physics step, so it stays fast on a large model."""
 
-    def plant(self, setup: Setup) -> "LinearPlant":
+    def plant(self, setup: Setup) -> LinearPlant:
         return setup.cached(LinearPlant, lambda: LinearPlant(setup))
 
     def rollout(self, setup: Setup, belief: Any, ctrl: Array, **options: Any) -> Advance:

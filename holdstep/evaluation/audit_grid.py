@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor, add_delays
 from holdstep.storage.setups import NO_EFFECTS, EnvSetup
 
-Chosen: TypeAlias = dict[str, str | Estimator]  # by the name of its row
+type Chosen = dict[str, str | Estimator]  # by the name of its row
 _ORDER = (
     "direct",
     "finite_difference",

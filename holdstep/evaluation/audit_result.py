@@ -35,7 +35,7 @@ class Audit:
     omitted: dict[str, str] = field(default_factory=dict)  # estimators left out, and why
     sweep: str = "sensor_delay"
     robots: Robots | None = None  # None if they are just as the estimator is told
-    exact_model: "Audit | None" = None  # of such robots, with each row up to its first loss
+    exact_model: Audit | None = None  # of such robots, with each row up to its first loss
 
     @property
     def axis(self) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 
@@ -12,8 +12,8 @@ from holdstep.envs.base import EnvBase
 from holdstep.loop.config import COMMON_KEYWORDS, Config
 from holdstep.storage.setups import NO_EFFECTS, EnvSetup
 
-Factory: TypeAlias = Callable[[], gym.Env[Any, Any]]
-EnvSource: TypeAlias = str | Factory  # an id, a factory, or a factory's "module:function"
+type Factory = Callable[[], gym.Env[Any, Any]]
+type EnvSource = str | Factory  # an id, a factory, or a factory's "module:function"
 
 
 def as_factory(env: object) -> Factory | None:
@@ -40,7 +40,7 @@ class FactorySetup(EnvSetup):
     own: Config | None  # of the holdstep env under the wrappers, if it is one
 
     @classmethod
-    def of(cls, factory: Factory, keywords: dict[str, Any]) -> "FactorySetup":
+    def of(cls, factory: Factory, keywords: dict[str, Any]) -> FactorySetup:
         with contextlib.closing(made_by(factory)) as env:
             own = env.unwrapped.config if isinstance(env.unwrapped, EnvBase) else None
             name = env.spec.id if env.spec else type(env.unwrapped).__name__

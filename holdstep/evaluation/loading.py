@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from holdstep import checks
 from holdstep.control import AGENTS, Agent
@@ -28,7 +28,7 @@ class Predicts(Protocol):
     def predict(self, *arguments: Any, **keywords: Any) -> Any: ...
 
 
-PolicySource: TypeAlias = str | os.PathLike[str] | Run | Network | Predicts | Callable[..., Any]
+type PolicySource = str | os.PathLike[str] | Run | Network | Predicts | Callable[..., Any]
 
 
 class Loaded(NamedTuple):

@@ -85,7 +85,7 @@ class OnnxFilePolicy(Policy):
 
 
 class AgentPolicy(Policy):
-    def __init__(self, build: Callable[[Any], "Agent"]) -> None:
+    def __init__(self, build: Callable[[Any], Agent]) -> None:
         self._build = build
 
     def begin(self, episodes: Episodes, first: int) -> None:

@@ -8,13 +8,13 @@ import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
 # A VecNormalize or its file, False for none, or None to find out.
-Normalizer: TypeAlias = str | os.PathLike[str] | Literal[False] | Any | None
+type Normalizer = str | os.PathLike[str] | Literal[False] | Any | None
 _ADVICE = (
     "Give its own statistics with --normalizer FILE.pkl, or --normalizer false if it had none."
 )

@@ -35,7 +35,7 @@ class Stretches(NamedTuple):
     doubt: np.ndarray  # (stretches, 2 nv + na): a standard deviation of that
     samples: tuple[Samples, ...]  # for each of the rig's encoders
 
-    def only(self, chosen: np.ndarray | slice) -> "Stretches":
+    def only(self, chosen: np.ndarray | slice) -> Stretches:
         return tree_map(lambda x: x[chosen], self)
 
     def liveliest(self, count: int) -> np.ndarray:

@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import mujoco
 
@@ -17,8 +16,8 @@ from holdstep.logs.streams import Request, is_whole
 from holdstep.logs.table import Table
 from holdstep.signals.sensor import Sensor
 
-Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-Lists: TypeAlias = dict[str, list[str]]
+type Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+type Lists = dict[str, list[str]]
 _BAGS = (".bag", ".mcap", ".db3")
 _SUFFIXES = (".csv", ".tsv", ".parquet", *_BAGS)
 

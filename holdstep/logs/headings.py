@@ -24,7 +24,7 @@ class Heading(NamedTuple):
     suffix: str | None
 
     @classmethod
-    def of(cls, text: str) -> "Heading":
+    def of(cls, text: str) -> Heading:
         brackets = _BRACKETS.search(text)
         if brackets and not brackets[1].strip().isdigit():  # an index in brackets is of the name
             key = key_of(text[: brackets.start()])

@@ -48,7 +48,7 @@ def _features(file: Path) -> dict[str, Any]:
         if (info := folder / "meta" / "info.json").is_file():
             try:
                 return dict(json.loads(info.read_text(encoding="utf-8-sig"))["features"])
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise ValueError(f"{info} is not JSON with LeRobot's 'features'.") from None
     return {}
 

@@ -14,7 +14,7 @@ class Table(NamedTuple):
     row_word: str = "line"
 
     @classmethod
-    def of(cls, source: str, columns: dict[str, np.ndarray], row_word: str) -> "Table":
+    def of(cls, source: str, columns: dict[str, np.ndarray], row_word: str) -> Table:
         values = np.column_stack(list(columns.values())).astype(float)
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]

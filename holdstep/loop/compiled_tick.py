@@ -9,7 +9,7 @@ from holdstep.compiler.kernel import Threads
 from holdstep.loop.state import EnvState, Outcome, Start
 from holdstep.loop.stepping import Stepping
 from holdstep.loop.tick import Tick
-from holdstep.physics.arrays import HOST, Array, Tree, tree_map
+from holdstep.physics.arrays import HOST, Array, tree_map
 from holdstep.physics.engine import Fields
 from holdstep.physics.in_place import InPlace, Rows
 from holdstep.physics.pool import cores
@@ -61,7 +61,7 @@ class CompiledTick(Stepping):
     def close(self) -> None:
         self._threads.close()
 
-    def kept(self, tree: Tree) -> Tree:
+    def kept[Tree](self, tree: Tree) -> Tree:
         return tree_map(np.ndarray.copy, tree)
 
     def _sized(self, n: int) -> Rows:

@@ -109,7 +109,7 @@ class Config:
             object.__setattr__(self, name, value)
 
     @classmethod
-    def from_keywords(cls, task: type[Task] | str, **keywords: Any) -> "Config":
+    def from_keywords(cls, task: type[Task] | str, **keywords: Any) -> Config:
         """Sort a user's keywords into the common ones and the task's own."""
         task = load_task(decode(task))
         own = inspect.signature(task).parameters
@@ -135,7 +135,7 @@ class Config:
         """The profile's, with those of `randomize` in their place."""
         return getattr(self.sensors, "randomize", {}) | (self.randomize or {})
 
-    def replace(self, **changes: Any) -> "Config":
+    def replace(self, **changes: Any) -> Config:
         return dataclasses.replace(self, **changes)
 
 

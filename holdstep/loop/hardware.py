@@ -87,7 +87,7 @@ class Hardware:
         for key in self.config.sensor_noise.keys() - {EVERY}:
             checks.choose("sensor_noise source", key, names)
 
-    def check_describes(self, world: "Hardware") -> None:
+    def check_describes(self, world: Hardware) -> None:
         """Refuse a belief whose sensors could not be those of `world`."""
         ours, theirs = ({c.name: c.space.size for c in each.channels} for each in (self, world))
         if ours != theirs:

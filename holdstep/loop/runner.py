@@ -68,7 +68,7 @@ class Runner:
             self._compiled = self._reach = None
             self._patience.start_again()
 
-    def _current(self) -> "CompiledTick | None":
+    def _current(self) -> CompiledTick | None:
         if self._reach is not None and self._reach.has_changed():
             self.forget()
         return self._compiled

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from gymnasium.vector import AutoresetMode
 
 from holdstep.loop.state import EnvState, Outcome, Outputs, Start
-from holdstep.physics.arrays import Array, Flow, Tree
+from holdstep.physics.arrays import Array, Flow
 from holdstep.physics.engine import Fields
 
 _NEXT_STEP = AutoresetMode.NEXT_STEP
@@ -30,7 +30,7 @@ class Stepping(ABC):
         self, state: EnvState, mask: Array, keys: Array | None = None, start: Start | None = None
     ) -> EnvState: ...
 
-    def kept(self, tree: Tree) -> Tree:
+    def kept[Tree](self, tree: Tree) -> Tree:
         """A part of a state, in a form that later calls leave as it is."""
         return tree
 

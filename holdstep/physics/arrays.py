@@ -3,16 +3,15 @@
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
 # On a device backend it is a JAX array, which has the same operators and methods.
-Array: TypeAlias = np.ndarray
-Tree = TypeVar("Tree")
+type Array = np.ndarray
 
 
-def tree_map(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
+def tree_map[Tree](function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     """`jax.tree.map` over tuples, named tuples and dicts, for code that must not import JAX."""
     mapped: Any = None
     if isinstance(tree, tuple):
@@ -75,7 +74,9 @@ class Flow:
             outputs.append(output)
         return carry, tree_map(lambda *ys: self.xp.stack(ys, axis=1), *outputs)
 
-    def masked(self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree) -> Tree:
+    def masked[Tree](
+        self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree
+    ) -> Tree:
         """`old` with the rows in `mask` replaced by those of `compute(inputs)`."""
         (rows,) = mask.nonzero()
         if len(rows) in (0, len(mask)):
@@ -83,7 +84,7 @@ class Flow:
         new = compute(tree_map(lambda x: x[rows], inputs))
         return tree_map(lambda whole, part: _with_rows(whole, rows, part), old, new)
 
-    def merge(self, mask: Array, chosen: Tree, other: Tree) -> Tree:
+    def merge[Tree](self, mask: Array, chosen: Tree, other: Tree) -> Tree:
         """Rows of `chosen` where `mask` (n,) holds, else rows of `other`."""
         (rows,) = mask.nonzero()
         if len(rows) == len(mask):
@@ -105,11 +106,11 @@ class Flow:
         """x with `matrix` x = `sides`, for (n, m, m) matrices that are positive definite."""
         return np.linalg.solve(matrix, sides)
 
-    def compile(self, function: Tree) -> Tree:
+    def compile[Tree](self, function: Tree) -> Tree:
         """`function` as one compiled call, where there is a compiler."""
         return function
 
-    def to_host(self, tree: Tree) -> Tree:
+    def to_host[Tree](self, tree: Tree) -> Tree:
         """`tree` as NumPy arrays."""
         return tree
 

@@ -5,7 +5,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import mujoco
 import numpy as np
@@ -33,14 +33,11 @@ class SolverWarning(RuntimeWarning):
     """MuJoCo raised a warning, named in the message, and the simulation carried on."""
 
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _in_turn(method: Method) -> Method:
+def _in_turn[Method: Callable[..., Any]](method: Method) -> Method:
     """An engine's pools are shared scratch space, so threads take turns."""
 
     @functools.wraps(method)
-    def locked(self: "CpuEngine", *arguments: Any, **keywords: Any) -> Any:
+    def locked(self: CpuEngine, *arguments: Any, **keywords: Any) -> Any:
         with self.lock:
             return method(self, *arguments, **keywords)
 

@@ -237,7 +237,7 @@ class MjxEngine(Engine):
         return self._each(residual, sim, None)
 
     @functools.cached_property
-    def _smooth(self) -> "MjxEngine":
+    def _smooth(self) -> MjxEngine:
         # From a converged warm start the solver takes no step, and so has no derivative.
         return MjxEngine(disabled(self.model, "WARMSTART"), self.keyframe, differentiable=True)
 

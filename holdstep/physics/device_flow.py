@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import platformdirs
 
-from holdstep.physics.arrays import Array, Flow, Tree, as_numpy, tree_map
+from holdstep.physics.arrays import Array, Flow, as_numpy, tree_map
 
 
 def cache_programs() -> None:
@@ -46,10 +46,12 @@ class DeviceFlow(Flow):
         carry, outputs = jax.lax.scan(step, carry, tree_map(_swap, xs))
         return carry, tree_map(_swap, outputs)
 
-    def masked(self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree) -> Tree:
+    def masked[Tree](
+        self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree
+    ) -> Tree:
         return jax.lax.cond(mask.any(), lambda: self.merge(mask, compute(inputs), old), lambda: old)
 
-    def merge(self, mask: Array, chosen: Tree, other: Tree) -> Tree:
+    def merge[Tree](self, mask: Array, chosen: Tree, other: Tree) -> Tree:
         def where(a: Array, b: Array) -> Array:
             return jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
 
@@ -83,7 +85,7 @@ class DeviceFlow(Flow):
 
         return call
 
-    def to_host(self, tree: Tree) -> Tree:
+    def to_host[Tree](self, tree: Tree) -> Tree:
         return tree_map(as_numpy, jax.device_get(tree))
 
 

@@ -107,7 +107,7 @@ class Engine(ABC):
         rows = self.xp.asarray(self._rest)[None].repeat(len(state), axis=0)
         return self.flow.assign(rows, (self.state, state), (self.command_columns(ctrl), ctrl))
 
-    def variant(self, model: mujoco.MjModel) -> "Engine":
+    def variant(self, model: mujoco.MjModel) -> Engine:
         """The same backend on a model with other options."""
         return type(self)(model, self.keyframe)
 
@@ -184,7 +184,7 @@ class Engine(ABC):
 
     @abstractmethod
     def jacobian(
-        self, function: Callable[["Engine", Any, Array], Array], inputs: Any, width: int
+        self, function: Callable[[Engine, Any, Array], Array], inputs: Any, width: int
     ) -> Array:
         """d function(engine, inputs, offset) / d offset at zero, as (n, outputs, width).
 

@@ -1,6 +1,6 @@
 """The keyframe that gives a model its nominal state."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -9,7 +9,7 @@ from holdstep import checks
 from holdstep.physics.model import ctrl_bounds
 
 # A keyframe's name or number, False for none, or None for the default of `find_keyframe`.
-Keyframe: TypeAlias = str | int | None
+type Keyframe = str | int | None
 
 
 class Nominal(NamedTuple):

@@ -39,13 +39,13 @@ class Manifold:
             start = quat + 4
 
     @classmethod
-    def of_joints(cls, types: np.ndarray, extra: int = 0) -> "Manifold":
+    def of_joints(cls, types: np.ndarray, extra: int = 0) -> Manifold:
         """The positions of joints of these types, followed by `extra` plain numbers."""
         ends = np.cumsum(QPOS_WIDTH[types])
         return cls(QPOS_WIDTH[types].sum() + extra, ends[types <= BALL] - 4)
 
     @classmethod
-    def of_state(cls, model: mujoco.MjModel) -> "Manifold":
+    def of_state(cls, model: mujoco.MjModel) -> Manifold:
         """The state (qpos, qvel, act)."""
         return cls.of_joints(model.jnt_type, model.nv + model.na)
 

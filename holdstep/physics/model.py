@@ -6,14 +6,13 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import mujoco
 import numpy as np
 
 from holdstep import checks
 
-ModelSource: TypeAlias = mujoco.MjModel | mujoco.MjSpec | str | os.PathLike[str]
+type ModelSource = mujoco.MjModel | mujoco.MjSpec | str | os.PathLike[str]
 
 INTEGRATORS = {
     "euler": mujoco.mjtIntegrator.mjINT_EULER,

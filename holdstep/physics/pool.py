@@ -11,7 +11,7 @@ from holdstep.physics.engine import Fields
 from holdstep.physics.inertia import INPUTS
 from holdstep.physics.serial_batch import SerialBatch, has_hidden_state
 
-_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 _orphans: list[Batch | None] = []
 
 

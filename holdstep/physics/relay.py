@@ -12,7 +12,7 @@ from holdstep.compiler.graph import Unsupported
 from holdstep.compiler.kernel import Kernel
 from holdstep.compiler.program import Bind, Run, copying
 from holdstep.compiler.staging import on_host
-from holdstep.physics.arrays import Array, Flow, Tree
+from holdstep.physics.arrays import Array, Flow
 from holdstep.physics.cpu import CpuEngine
 from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.dynamics import Dynamics
@@ -30,7 +30,9 @@ class StagedFlow(DeviceFlow):
     def __init__(self) -> None:
         """XLA compiles none of it, so its cache is left alone."""
 
-    def masked(self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree) -> Tree:
+    def masked[Tree](
+        self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree
+    ) -> Tree:
         return self.merge(mask, compute(inputs), old)
 
 

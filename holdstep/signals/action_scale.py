@@ -15,7 +15,7 @@ class ActionScale(NamedTuple):
     reach: np.ndarray
 
     @classmethod
-    def of_bounds(cls, low: ArrayLike, high: ArrayLike) -> "ActionScale":
+    def of_bounds(cls, low: ArrayLike, high: ArrayLike) -> ActionScale:
         low = np.asarray(low, float)
         high = np.asarray(high, float)
         return cls((high + low) / 2, (high - low) / 2)

@@ -27,7 +27,7 @@ class Link(Delayed):
         object.__setattr__(self, "jitter", checks.number("action_jitter", self.jitter))
         object.__setattr__(self, "dropout", checks.number("action_dropout", self.dropout, 0, 1))
 
-    def then(self, other: "Link") -> "Link":
+    def then(self, other: Link) -> Link:
         """Both links in series."""
         lost = self.dropout + other.dropout - self.dropout * other.dropout
         return Link(add_delays(self.delay, other.delay), self.jitter + other.jitter, lost)

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from holdstep import checks
 from holdstep.signals.commands import Link
@@ -53,7 +53,7 @@ class Profile:
         return tables | {key: value for key, value in optional.items() if value}
 
     @classmethod
-    def from_dict(cls, tables: dict[str, Any], path: str | None = None) -> "Profile":
+    def from_dict(cls, tables: dict[str, Any], path: str | None = None) -> Profile:
         """From the tables of a TOML profile, whose `path` goes into error messages."""
         for key in tables:
             checks.choose("entry", key, ["format", "estimator", "commands", "sensors", "randomize"])
@@ -78,7 +78,7 @@ class Profile:
         )
 
 
-Sensors: TypeAlias = Profile | str | os.PathLike[str] | Sensor | Sequence[Sensor]
+type Sensors = Profile | str | os.PathLike[str] | Sensor | Sequence[Sensor]
 
 
 def profile_of(sensors: object) -> Profile:

@@ -107,11 +107,11 @@ class Sensor(Delayed):
         """Whether it reads the true value, with no delay."""
         return self == self.flawless()
 
-    def flawless(self) -> "Sensor":
+    def flawless(self) -> Sensor:
         """This sensor without any of its effects."""
         return Sensor(self.source, self.joints, self.name, fused=self.fused)
 
-    def degraded(self, delay: float | Range = 0.0, noise: float = 0.0) -> "Sensor":
+    def degraded(self, delay: float | Range = 0.0, noise: float = 0.0) -> Sensor:
         """This sensor with a further delay, and with further noise added in quadrature."""
         return dataclasses.replace(
             self, delay=add_delays(self.delay, delay), noise=np.hypot(self.noise, noise).tolist()

@@ -49,7 +49,7 @@ class Network:
             output = ActionScale.of_bounds(self.low, self.high)(np.tanh(output))
         return np.clip(output, self.low, self.high)
 
-    def stretched(self, low: np.ndarray, high: np.ndarray) -> "Network":
+    def stretched(self, low: np.ndarray, high: np.ndarray) -> Network:
         """This policy with its range of actions spread over other bounds."""
         if self.squashed:
             return replace(self, low=low, high=high)
@@ -59,7 +59,7 @@ class Network:
         last = (weights * (new.reach / old.reach), new(old.inverse(bias)))
         return replace(self, layers=(*hidden, last), low=low, high=high)
 
-    def reordered(self, inputs: np.ndarray) -> "Network":
+    def reordered(self, inputs: np.ndarray) -> Network:
         """This policy for an observation whose entry k is the old one's `inputs[k]`."""
         (weights, bias), *rest = self.layers
         return replace(
@@ -82,7 +82,7 @@ class Network:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Network":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Network:
         depth = sum(name.startswith("policy/weights") for name in arrays)
         layers = tuple(
             (arrays[f"policy/weights{k}"].astype(float), arrays[f"policy/bias{k}"].astype(float))

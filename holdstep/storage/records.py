@@ -61,7 +61,7 @@ def check_record(
     same_version = record["holdstep"] == holdstep.__version__
     try:
         results = _results(blueprint, decode(record["given"]), act, same_version)
-    except (AttributeError, KeyError, IndexError):  # it reads what it did not read before
+    except AttributeError, KeyError, IndexError:  # it reads what it did not read before
         results = {"observation": np.zeros(0)}
     for name, value in results.items():
         old = np.asarray(expected.get(name, value))

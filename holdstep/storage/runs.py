@@ -33,7 +33,7 @@ class Run:
         )
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> "Run":
+    def open(cls, folder: str | os.PathLike[str]) -> Run:
         return cls(Path(folder), *read_manifest(Path(folder) / "run.json", "a run folder"))
 
     @contextlib.contextmanager

@@ -34,11 +34,11 @@ class EnvSetup:
         """On `cpu`, for what does not depend on the backend."""
         return Blueprint(self.config().replace(backend="cpu"))
 
-    def with_keywords(self, **keywords: Any) -> "EnvSetup":
+    def with_keywords(self, **keywords: Any) -> EnvSetup:
         """These keywords in place of those of the same names, and no other change."""
         return replace(self, keywords=self.keywords | keywords)
 
-    def changed(self, **new: Any) -> "EnvSetup":
+    def changed(self, **new: Any) -> EnvSetup:
         """A stored setup under a user's new keywords. docs/training.md states the rule."""
         kept = dict(self.keywords)
         for rivals in _RIVALS:
@@ -64,7 +64,7 @@ class EnvSetup:
             return replace(setup, estimator_from="keyword")
         return setup if self._keeps_estimator(setup, new) else setup._with_implied_estimator()
 
-    def _with_implied_estimator(self) -> "EnvSetup":
+    def _with_implied_estimator(self) -> EnvSetup:
         lookahead = None if self.keywords.get("lookahead") is not False else False
         return self.with_keywords(estimator=None, lookahead=lookahead)
 
@@ -92,7 +92,7 @@ class EnvSetup:
             "substeps": None,
         }
 
-    def _keeps_estimator(self, changed: "EnvSetup", new: dict[str, Any]) -> bool:
+    def _keeps_estimator(self, changed: EnvSetup, new: dict[str, Any]) -> bool:
         own = as_estimator(self.keywords["estimator"])
         if "sensors" not in new:
             noisy = any(as_noise(new.get("sensor_noise", 0)).values())

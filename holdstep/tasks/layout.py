@@ -3,14 +3,14 @@
 import itertools
 import math
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from holdstep.physics.arrays import Array
 
-Observation: TypeAlias = Array | dict[str, Array]
+type Observation = Array | dict[str, Array]
 HISTORY = "history"  # the part of a Dict observation that the `history` keyword adds
 
 
@@ -25,14 +25,14 @@ class Layout:
         self.columns = dict(zip(shapes, map(slice, ends, ends[1:]), strict=True))
 
     @classmethod
-    def of_batch(cls, obs: Observation) -> "Layout":
+    def of_batch(cls, obs: Observation) -> Layout:
         """A dict's keys are sorted, as in Gymnasium's Dict spaces."""
         if isinstance(obs, dict):
             return cls({name: np.shape(obs[name])[1:] or (1,) for name in sorted(obs)})
         return cls({None: np.shape(obs)[1:]})
 
     @classmethod
-    def of_space(cls, space: gym.Space[Any]) -> "Layout":
+    def of_space(cls, space: gym.Space[Any]) -> Layout:
         """Of a Box, or of the Boxes in a Dict."""
         if isinstance(space, gym.spaces.Box):
             return cls({None: space.shape})
@@ -44,7 +44,7 @@ class Layout:
             raise ValueError(f"It needs a Box observation space, or a Dict of Boxes, not {space}.")
         return cls(boxes)
 
-    def with_history(self, size: int) -> "Layout":
+    def with_history(self, size: int) -> Layout:
         """With `size` more numbers at the end."""
         if not self.is_dict:
             return Layout({None: (self.size + size,)})

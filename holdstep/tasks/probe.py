@@ -33,7 +33,7 @@ class Signature(NamedTuple):
     needs: tuple[str, ...]  # the derived fields that the controller's hooks read
     readings: tuple[str, ...]  # the sensors that they read as they are
     terms: tuple[str, ...]  # the `info` keys of the reward's terms
-    trial: "Trial"  # input that the hooks take
+    trial: Trial  # input that the hooks take
 
 
 class Trial(NamedTuple):

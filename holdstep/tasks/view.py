@@ -77,13 +77,13 @@ class View:
         self._results: dict[Any, Array] = {}
         self.__dict__.update(fields)
 
-    def once(self, function: Callable[["View"], Array]) -> Array:
+    def once(self, function: Callable[[View], Array]) -> Array:
         """`function(self)`, computed once, for what both `reward` and `terminated` use."""
         if function not in self._results:
             self._results[function] = function(self)
         return self._results[function]
 
-    def replace(self, **fields: Any) -> "View":
+    def replace(self, **fields: Any) -> View:
         """This view with further fields. The two share what `once` has computed."""
         view = object.__new__(View)
         view.__dict__.update(self.__dict__, **fields)

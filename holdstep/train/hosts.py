@@ -9,14 +9,12 @@ from jax.experimental import multihost_utils
 from jax.flatten_util import ravel_pytree
 from jax.sharding import NamedSharding, PartitionSpec
 
-from holdstep.physics.arrays import Tree
-
 AXIS = "envs"
 SPLIT = PartitionSpec(AXIS)
 WHOLE = PartitionSpec()
 
 
-def device_mean(tree: Tree) -> Tree:
+def device_mean[Tree](tree: Tree) -> Tree:
     """The mean of `tree` over all devices, in one exchange.
 
     Each exchange of a program must need the result of the last. XLA starts those that are ready

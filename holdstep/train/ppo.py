@@ -35,7 +35,7 @@ class Moments(NamedTuple):
     def std(self) -> Array:
         return (self.variance + 1e-8) ** 0.5
 
-    def merged(self, new: "Moments") -> "Moments":
+    def merged(self, new: Moments) -> Moments:
         """With one more batch taken in."""
         share = 1 / (self.count + 1)
         shift = new.mean - self.mean

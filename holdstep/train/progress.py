@@ -63,7 +63,7 @@ class Progress:
             total=self.last, initial=job.first, unit=" steps", unit_scale=True, disable=None
         )
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -1,9 +1,11 @@
 """What the benchmarks share: sections chosen on the command line, timing and tables."""
 
 import argparse
+import os
 import platform
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
@@ -76,3 +78,10 @@ def rounded(value: float) -> str:
 def with_interval(mean: float, interval: tuple[float, float]) -> str:
     digits = int(abs(mean) < 100)
     return f"{mean:.{digits}f} ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})"
+
+
+def in_processes(function: Callable[..., Any], cases: Sequence[Sequence[Any]]) -> Iterator[Any]:
+    """`function(*case)` for each, in order. A fresh process on each core shares the work."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # so that they can share a GPU
+    with ProcessPoolExecutor(cores(), max_tasks_per_child=1) as pool:
+        yield from pool.map(function, *zip(*cases, strict=True))

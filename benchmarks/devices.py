@@ -1,164 +1,129 @@
-"""`mjx` and `warp` on whatever JAX finds: agreement with `cpu`, and speed beside bare MJX."""
+"""The backends on whatever JAX finds: agreement with `cpu`, speed, and time to a good policy.
 
+Programs are compiled side by side, in a process each, and timed one at a time.
+"""
+
+import importlib.util
+import itertools
+import multiprocessing
+import os
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-import holdstep
-from benchmarks.common import race, run_sections, table, thousands
-from benchmarks.steppers import SENSING
+from benchmarks import device_rollouts
+from benchmarks.common import in_processes, race, run_sections, table, thousands
+from benchmarks.learning import TARGETS, seconds_to_target
 from holdstep import Dynamics
 from holdstep.envs.registration import BUILTIN
-from holdstep.physics.device import mjx
-from holdstep.physics.refusals import DEVICES, refusal
+from holdstep.physics.pool import cores
+from holdstep.physics.refusals import DEVICES, has_nvidia_gpu, refusal
 from tests.force_models import relative_error
 
 STATES = 16
 
 
+def _errors(got: Any, expected: Any) -> str:
+    worst = abs(np.hstack(got) - np.hstack(expected)).max(axis=1)
+    return f"{np.median(worst):.0e}, {worst.max():.0e}"
+
+
+def _agreement(task: str, backend: str) -> str:
+    def make(backend: str) -> Any:
+        env_id = f"holdstep/{task}-v0"
+        return gym.make_vec(env_id, STATES, backend=backend, autoreset_mode="Disabled")
+
+    def tick(envs: Any) -> tuple[Any, Any]:
+        envs.reset(seed=0, options=start._asdict())
+        obs, *_, info = envs.step(action)
+        return (info["qpos"], info["qvel"]), obs
+
+    warnings.simplefilter("ignore")  # that Humanoid changes its solver
+    envs = make("cpu")
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    for _ in range(15):
+        envs.step(action := 0.9 * envs.action_space.sample().astype(float))
+    start = envs.estimate
+    expected, obs = tick(envs)
+    model = make("mjx").model if envs.task.device_solver else envs.model
+    if why := refusal(model, "mjx" if backend == "qderiv" else backend):
+        return f"no: {why}"
+    if backend == "qderiv":
+        states = start.qpos, start.qvel, envs.task.to_ctrl(action), start.act
+        got = Dynamics(model, 1, "mjx").qderiv(*states)
+        return f"{relative_error(got, envs.dynamics.qderiv(*states)):.0e}"
+    got, seen = tick(make(backend))
+    relative = np.median((abs(seen - obs) / (1 + abs(obs))).max(axis=1))
+    return f"{_errors(got, expected)}, {relative:.0e}"
+
+
 def parity(args: Namespace) -> None:
     """errors against cpu after one tick in float32, from 16 states that random actions reach"""
-    print(f"On {jax.devices()[0].device_kind}.\n")
-
-    def errors(got: Any, expected: Any) -> str:
-        worst = abs(np.hstack(got) - np.hstack(expected)).max(axis=1)
-        return f"{np.median(worst):.0e}, {worst.max():.0e}"
-
-    def make(task: str, backend: str) -> Any:
-        with warnings.catch_warnings(action="ignore"):  # that Humanoid changes its solver
-            return gym.make_vec(
-                f"holdstep/{task}-v0", STATES, backend=backend, autoreset_mode="Disabled"
-            )
-
-    def rows() -> Iterator[list[str]]:
-        for task in args.tasks:
-            envs = make(task, "cpu")
-            row = [task]
-            envs.reset(seed=0)
-            envs.action_space.seed(0)
-            for _ in range(15):
-                envs.step(action := 0.9 * envs.action_space.sample().astype(float))
-            start = envs.estimate
-            model = envs.model
-            states = (start.qpos, start.qvel, envs.task.to_ctrl(action), start.act)
-
-            def tick(envs: Any, start: Any = start, action: Any = action) -> tuple[Any, Any]:
-                envs.reset(seed=0, options=start._asdict())
-                obs, *_, info = envs.step(action)
-                return (info["qpos"], info["qvel"]), obs
-
-            expected, obs = tick(envs)
-            if envs.task.device_solver:
-                model = make(task, "mjx").model
-                changed = Dynamics(model, envs.substeps).step(*states)[:2]
-                yield [
-                    f"{task}, by Newton on cpu",
-                    errors(changed, expected),
-                    *[""] * len(args.backends),
-                ]
-            for backend in args.backends:
-                if why := refusal(model, backend):
-                    row.append(f"no: {why}")
-                else:
-                    got, seen = tick(make(task, backend))
-                    row.append(
-                        f"{errors(got, expected)}, "
-                        f"{np.median((abs(seen - obs) / (1 + abs(obs))).max(axis=1)):.0e}"
-                    )
-            if refusal(model, "mjx") is None:
-                got = Dynamics(model, 1, "mjx").qderiv(*states)
-                yield [*row, f"{relative_error(got, envs.dynamics.qderiv(*states)):.0e}"]
-            else:
-                yield [*row, ""]
-
-    table(["task", *args.backends, "qderiv on mjx"], rows())
+    tasks = args.tasks or [name for name in BUILTIN if name != "Custom"]
+    columns = [*args.backends, *["qderiv"] * ("mjx" in args.backends)]
+    cells = in_processes(_agreement, list(itertools.product(tasks, columns)))
+    table(["task", *columns], ([task, *itertools.islice(cells, len(columns))] for task in tasks))
 
 
-def _compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Callable[[], Any], float]:
+def _timed(case: tuple[str, str, str, int], ticks: int, compiled: Any, alone: Any) -> list[Any]:
+    task, kind, backend, n = case
+    warnings.simplefilter("ignore")
     began = time.perf_counter()
-    program = jax.jit(function)
-    jax.block_until_ready(program(*arguments))
-    return lambda: jax.block_until_ready(program(*arguments)), time.perf_counter() - began
+    try:
+        rollout, arguments = getattr(device_rollouts, kind)(task, backend, n, ticks)
+        program = jax.jit(rollout).lower(*arguments).compile()
+        jax.block_until_ready(program(*arguments))
+        seconds = time.perf_counter() - began
+    finally:
+        compiled.wait()
 
+    def run() -> int:
+        jax.block_until_ready(program(*arguments))
+        return n * ticks
 
-def _bare(fenv: Any, state: Any) -> tuple[Callable[..., Any], Any]:
-    """Vmapped `mjx.step`, and the forward pass if the task has derived fields."""
-    engine = fenv.tick.engine
-    task = fenv.tick.task
-    n = fenv.num_envs
-    model, blank = engine.placed_for(n)
-    data = jax.vmap(lambda q, v: blank.replace(qpos=q, qvel=v))(
-        state.outputs.qpos, state.outputs.qvel
-    )
-
-    def tick(data: Any, ctrl: jax.Array) -> Any:
-        data = jax.lax.fori_loop(
-            0, fenv.substeps, lambda _, d: mjx.step(model, d), data.replace(ctrl=ctrl)
-        )
-        return mjx.forward(model, data) if task.needs else data
-
-    def rollout(data: Any, actions: jax.Array) -> jax.Array:
-        return jax.lax.scan(lambda d, a: (jax.vmap(tick)(d, task.to_ctrl(a)), None), data, actions)[
-            0
-        ].qpos
-
-    return rollout, data
+    with alone:
+        rate = race({"it": run}, 0.5, rounds=3)["it"]
+    return [*case, f"{seconds:.0f}", thousands(rate)]
 
 
 def speed(args: Namespace) -> None:
-    """env steps/s of a scanned rollout with sensing on, beside bare MJX on the same actions"""
-    n = args.envs or (64 if jax.default_backend() == "cpu" else 8192)
-    ticks = 20
-    print(f"On {jax.devices()[0].device_kind}, with {n} envs.\n")
+    """env steps/s of a scanned rollout, with the seconds to compile it and run it once"""
+    on_cpu = jax.default_backend() == "cpu"
+    backends = [backend for backend in args.backends if backend in DEVICES]
+    cases = []
+    for task in args.tasks or ("CartPole", "HalfCheetah", "Go1Joystick"):
+        kinds = ["sensing", "bare", *["realistic"] * (task == "Go1Joystick")]
+        rivals = list(itertools.product(kinds, backends))
+        if importlib.util.find_spec("mujoco_playground") and task in device_rollouts.PLAYGROUND:
+            rivals += [("playground", backend) for backend in backends if backend != "cuda"]
+        sizes = args.envs or [64 if on_cpu else 8192]
+        cases += [(task, *rival, int(n)) for n in sizes for rival in rivals]
 
-    def row(task: str, backend: str) -> list[str]:
-        fenv = holdstep.make_functional(f"holdstep/{task}-v0", n, backend, **SENSING)
-        # Gentle actions, so that few episodes end and both sides simulate the same motion.
-        actions = jnp.asarray(
-            np.random.default_rng(0).uniform(
-                -0.2, 0.2, (ticks, n, *fenv.single_action_space.shape)
-            ),
-            float,
-        )
-        state, _ = fenv.reset(0)
-        whole, seconds = _compiled(
-            lambda s, a: jax.lax.scan(fenv.step, s, a)[1][:4], state, actions
-        )
-        runs = {"ours": whole, "bare": _compiled(*_bare(fenv, state), actions)[0]}
-        rate = race({name: lambda run=run: (run(), n * ticks)[1] for name, run in runs.items()}, 3)
-        return [
-            task,
-            backend,
-            f"{seconds:.0f}",
-            *map(thousands, rate.values()),
-            f"{rate['bare'] / rate['ours'] - 1:+.0%}",
-        ]
+    def rows() -> Any:
+        with multiprocessing.Manager() as manager:
+            for group in itertools.batched(cases, cores(), strict=False):
+                shared = 10 if on_cpu else 50, manager.Barrier(len(group)), manager.Lock()
+                yield from in_processes(_timed, [(case, *shared) for case in group])
 
-    cases = [
-        (task, backend)
-        for task in ("CartPole", "HalfCheetah", "Go1Joystick")
-        if task in args.tasks
-        for backend in args.backends
-        if backend in DEVICES
-    ]
-    table(
-        ["task", "backend", "compile (s)", "holdstep", "bare", "extra cost"],
-        (row(*case) for case in cases),
-    )
+    table(["task", "rollout", "backend", "envs", "compile (s)", "steps/s"], rows())
+
+
+def learning(args: Namespace) -> None:
+    """seconds of ppo-jax to a good policy on the backend that it picks, with no compile cache"""
+    tasks = [task for task in args.tasks or TARGETS if task in TARGETS]
+    rows = ([task, TARGETS[task], *seconds_to_target(task, "auto", 0)] for task in tasks)
+    table(["task", "return", "in all", "after the first update"], rows)
 
 
 if __name__ == "__main__":
-    run_sections(
-        __doc__,
-        [parity, speed],
-        tasks=[name for name in BUILTIN if name != "Custom"],
-        backends=["simd", "mjx", "warp"],
-        envs=0,
-    )
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    print(f"On {jax.devices()[0].device_kind}.")
+    usable = ["cuda" if has_nvidia_gpu() else "simd", "mjx"]
+    usable += ["warp"] * bool(importlib.util.find_spec("warp"))
+    run_sections(__doc__, [speed, learning, parity], tasks=[], backends=usable, envs=[])

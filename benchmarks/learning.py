@@ -33,46 +33,29 @@ LOOPS = {
 }
 
 
+def seconds_to_target(task: str, backend: str, seed: int) -> tuple[float, float]:
+    """With start-up and no compile cache, and from the first row of the log on."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = f"--algo ppo-jax --seed {seed} --until {TARGETS[task]} --backend {backend}"
+        command = [sys.executable, "-m", "holdstep", "train", task, "--out", f"{folder}/run"]
+        caches = dict.fromkeys(["XDG_CACHE_HOME", "CUDA_CACHE_PATH"], folder)
+        began = time.perf_counter()
+        subprocess.run(
+            command + options.split(), check=True, capture_output=True, env=os.environ | caches
+        )
+        elapsed = time.perf_counter() - began
+        log = list(csv.DictReader(Path(folder, "run", "progress.csv").read_text().splitlines()))
+    if float(log[-1]["return"]) < TARGETS[task]:
+        return np.inf, np.inf
+    return round(elapsed, 1), round(float(log[-1]["seconds"]) - float(log[0]["seconds"]), 1)
+
+
 def ours(args: Namespace) -> None:
     """seconds of ppo-jax to the target, with start-up and with no compile cache"""
 
-    def seconds(task: str, backend: str, seed: int) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [
-                sys.executable,
-                "-m",
-                "holdstep",
-                "train",
-                task,
-                "--algo",
-                "ppo-jax",
-                "--out",
-                f"{folder}/run",
-            ]
-            began = time.perf_counter()
-            subprocess.run(
-                [
-                    *command,
-                    "--seed",
-                    str(seed),
-                    "--until",
-                    str(TARGETS[task]),
-                    "--backend",
-                    backend,
-                ],
-                check=True,
-                capture_output=True,
-                env=os.environ | {"XDG_CACHE_HOME": folder},
-            )
-            elapsed = time.perf_counter() - began
-            last = list(
-                csv.DictReader(Path(folder, "run", "progress.csv").read_text().splitlines())
-            )[-1]
-        return elapsed if float(last["return"]) >= TARGETS[task] else np.inf
-
     def rows() -> Iterator[list[str]]:
         for task, backend in itertools.product(args.tasks or TARGETS, args.backends):
-            times = [seconds(task, backend, seed) for seed in SEEDS]
+            times = [seconds_to_target(task, backend, seed)[0] for seed in SEEDS]
             yield [task, backend, *(f"{t:.0f}" for t in (*times, np.median(times)))]
 
     table(["task", "backend", *(f"seed {seed}" for seed in SEEDS), "median"], rows())

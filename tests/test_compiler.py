@@ -285,7 +285,7 @@ def test_the_cache_serves_later_processes_and_mends_a_damaged_file(tmp_path, mon
         doubled = cache.cached(
             [b"twice"], lambda: built.append(1) or build(lambda x: [2 * x], [X[0]])
         )
-        np.testing.assert_array_equal(doubled(X)[0][:, 0], 2 * X)
+        np.testing.assert_array_equal(Kernel(doubled)(X)[0][:, 0], 2 * X)
         return len(built)
 
     assert [load(), load()] == [1, 1]

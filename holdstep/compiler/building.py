@@ -29,6 +29,23 @@ def build(
     `Unsupported`, with its name.
     """
     width = lanes or host_lanes()
+    module, inputs, outputs = expanded(Graph(), function, examples, carried, width)
+    given, returned = (
+        [Span(port.kind, port.size, first + k, 0) for k, port in enumerate(ports)]
+        for first, ports in ((0, inputs), (len(inputs), outputs))
+    )
+    text = module.text + driver(given, returned, width, len(module.slots), False, carried, stepped)
+    return Code(assembled(text), inputs, outputs, carried, stepped, width, module.operations)
+
+
+def expanded(
+    graph: Graph,
+    function: Callable[..., Sequence[Any]],
+    examples: Sequence[Any],
+    carried: int,
+    lanes: int,
+) -> tuple[Module, list[Port], list[Port]]:
+    """The step of `function`, with its arguments and its results."""
     closed = lowering.traced(function, examples, wide=False)
     inputs, outputs = (
         [Port(kind_of(aval), aval.shape, aval.size) for aval in avals]
@@ -37,13 +54,15 @@ def build(
     if inputs[:carried] != outputs[:carried]:
         raise ValueError("A carried result must have the shape and the type of its argument.")
     with building():
-        module = _module(closed, outputs, width)
-    given, returned = (
-        [Span(port.kind, port.size, first + k, 0) for k, port in enumerate(ports)]
-        for first, ports in ((0, inputs), (len(inputs), outputs))
-    )
-    text = module.text + driver(given, returned, width, len(module.slots), False, carried, stepped)
-    return Code(assembled(text), inputs, outputs, carried, stepped, width, module.operations)
+        arguments = [tensors.inputs(graph, aval) for aval in closed.in_avals]
+        results = lowering.call(graph, closed, arguments)
+        copies = [
+            (graph.new("output", port.kind, (), graph.top), value)
+            for port, result in zip(outputs, results, strict=True)
+            for value in result.flat
+        ]
+        ends = [node for nodes in arguments for node in nodes.flat] + [node for node, _ in copies]
+        return Module(schedule(graph, copies), ends, lanes), inputs, outputs
 
 
 @contextlib.contextmanager
@@ -57,16 +76,3 @@ def building() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def _module(closed: Any, outputs: list[Port], lanes: int) -> Module:
-    graph = Graph()
-    arguments = [tensors.inputs(graph, aval) for aval in closed.in_avals]
-    results = lowering.call(graph, closed, arguments)
-    copies = [
-        (graph.new("output", port.kind, (), graph.top), value)
-        for port, result in zip(outputs, results, strict=True)
-        for value in result.flat
-    ]
-    ends = [*(node for nodes in arguments for node in nodes.flat), *(node for node, _ in copies)]
-    return Module(schedule(graph, copies), ends, lanes)

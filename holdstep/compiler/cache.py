@@ -12,7 +12,7 @@ import llvmlite
 import platformdirs
 
 from holdstep.compiler.driver import Port
-from holdstep.compiler.kernel import Code, Kernel, assembled, host
+from holdstep.compiler.kernel import Code, assembled, host
 
 LARGEST = 2**30  # bytes; beyond this, the files that were used longest ago are deleted
 Entry = dict[str, bytes]
@@ -24,11 +24,11 @@ def sources(folder: Path) -> bytes:
 
 
 _SOURCES = sources(Path(__file__).parent)
-_loaded: dict[str, Kernel] = {}
+_loaded: dict[str, Code] = {}
 
 
-def cached(key: Iterable[bytes], build: Callable[[], Code]) -> Kernel:
-    """The kernel of `build()`. `key` must hold all that it depends on, but for the compiler."""
+def cached(key: Iterable[bytes], build: Callable[[], Code]) -> Code:
+    """What `build()` gives. `key` must hold all that it depends on, but for the compiler."""
 
     def packed() -> Entry:
         code = build()
@@ -42,7 +42,7 @@ def cached(key: Iterable[bytes], build: Callable[[], Code]) -> Kernel:
             [Port(kind, tuple(shape), size) for kind, shape, size in ports]
             for ports in (inputs, outputs)
         )
-        _loaded[name] = Kernel(Code(entry["code.o"], given, returned, *counts))
+        _loaded[name] = Code(entry["code.o"], given, returned, *counts)
     return _loaded[name]
 
 

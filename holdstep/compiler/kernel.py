@@ -103,8 +103,11 @@ class Native:
         return shared
 
 
+_loaded = functools.cache(Native)
+
+
 class Code(NamedTuple):
-    machine_code: bytes  # an object file
+    machine_code: bytes  # an object file, or PTX
     inputs: list[Port]
     outputs: list[Port]
     carried: int
@@ -123,7 +126,7 @@ class Kernel:
 
     def __init__(self, code: Code) -> None:
         self.code = code
-        self._native = Native(code.machine_code, code.lanes, code.operations)
+        self._native = _loaded(code.machine_code, code.lanes, code.operations)
 
     def results(self, n: int, steps: int, unwanted: Collection[int] = ()) -> list[np.ndarray]:
         """Arrays for the results. The `unwanted` ones, by index, have no steps."""

@@ -17,6 +17,7 @@ from holdstep.loop.config import Config
 from holdstep.loop.state import EnvState, Outcome, Outputs, Start
 from holdstep.physics.arrays import Array
 from holdstep.physics.engine import Fields
+from holdstep.physics.refusals import DEVICES
 from holdstep.signals.random import seed_keys
 
 
@@ -34,7 +35,7 @@ def make_functional(
     env_id: str, num_envs: int = 1, backend: str = "mjx", **keywords: Any
 ) -> FunctionalEnv:
     """`num_envs` envs as pure JAX functions. It takes the keywords of `gym.make`."""
-    checks.choose("backend for make_functional", backend, ["mjx", "warp"])
+    checks.choose("backend for make_functional", backend, DEVICES)
     keywords = registered_keywords(env_id) | keywords | {"backend": backend}
     return FunctionalEnv(Config.from_keywords(**keywords), num_envs)
 

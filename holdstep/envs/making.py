@@ -42,7 +42,7 @@ class EnvKeywords(TypedDict, total=False):
     history: int
     qderiv: bool
     flat_info: bool
-    backend: Literal["cpu", "simd", "mjx", "warp", "auto"]
+    backend: Literal["cpu", "simd", "cuda", "mjx", "warp", "auto"]
     compiled: bool
     render_mode: Literal["human", "rgb_array"]
     width: int

@@ -1,5 +1,6 @@
 """A configuration resolved against its task: the model, the rates and the hardware."""
 
+import copy
 import functools
 import math
 import warnings
@@ -152,15 +153,19 @@ class Blueprint:
     def _backend(self, num_envs: int) -> str:
         backend = self.config.backend
         model = self.model
+        on_device = model
+        solver = self.task.device_solver
+        if solver and model.opt.solver == int(mujoco.mjtSolver.mjSOL_PGS):
+            on_device = copy.copy(model)
+            on_device.opt.solver = getattr(mujoco.mjtSolver, f"mjSOL_{solver.upper()}")
         if backend == "auto":
-            backend = choose_backend(model, num_envs, self.config.qderiv)
-        if backend == "warp" and self.config.qderiv and (reason := refusal(model, "mjx")):
+            backend = choose_backend(model, on_device, num_envs, self.config.qderiv)
+        if backend == "warp" and self.config.qderiv and (reason := refusal(on_device, "mjx")):
             raise ValueError(
                 f"On warp, qderiv is MJX-JAX's, which cannot run this model: {reason}."
             )
-        solver = self.task.device_solver
-        if backend != "cpu" and solver and model.opt.solver == int(mujoco.mjtSolver.mjSOL_PGS):
-            model.opt.solver = getattr(mujoco.mjtSolver, f"mjSOL_{solver.upper()}")
+        if backend != "cpu" and on_device is not model:
+            model.opt.solver = on_device.opt.solver
             warnings.warn(
                 f"{type(self.task).__name__} asks for the PGS solver, which {backend} lacks, and "
                 f"runs with {solver} there. Contact forces differ a little from cpu's: see "

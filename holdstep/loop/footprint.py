@@ -15,7 +15,7 @@ def bytes_per_env(tick: Tick) -> int:
     clock = blueprint.clock
     estimator = blueprint.estimator
     physics = engine.xfrc.stop + clock.substeps * (engine.space.size + model.nsensordata)
-    if blueprint.is_on_device:  # a device holds all of MjData for every env
+    if blueprint.backend in ("mjx", "warp"):  # they hold all of MjData for every env
         physics += model.nv * (model.nv + 4 * model.ngeom) + 100 * model.nbody
     numbers = (
         physics
@@ -39,7 +39,7 @@ def check_fits(tick: Tick, num_envs: int) -> None:
         import jax
 
         if stats := jax.local_devices()[0].memory_stats():
-            limit = stats["bytes_limit"] * jax.device_count()
+            limit = stats["bytes_limit"]
             where = "the device"
     each = bytes_per_env(tick)
     if each * num_envs > limit:

@@ -23,20 +23,27 @@ def make_engine(model: mujoco.MjModel, backend: str, keyframe: Keyframe = None) 
         from holdstep.physics.simd import SimdEngine
 
         return SimdEngine(model, keyframe)
-    from holdstep.physics import device, warp
+    from holdstep.physics import cuda, device, warp
 
-    return (device.MjxEngine if backend == "mjx" else warp.WarpEngine)(model, keyframe)
+    engines = {"cuda": cuda.CudaEngine, "mjx": device.MjxEngine, "warp": warp.WarpEngine}
+    return engines[backend](model, keyframe)
 
 
-def choose_backend(model: mujoco.MjModel, num_envs: int, derivatives: bool = False) -> str:
-    """What "auto" stands for: the fastest backend that suits the model and the batch."""
-    if num_envs >= DEVICE_BATCH and (device := _device_for(model, derivatives)):
+def choose_backend(
+    model: mujoco.MjModel, on_device: mujoco.MjModel, num_envs: int, derivatives: bool
+) -> str:
+    """What "auto" stands for. `on_device` is the model as a device would be given it."""
+    if num_envs >= DEVICE_BATCH and (device := _device_for(on_device, derivatives)):
         return device
-    if num_envs >= SIMD_BATCH and suits_simd(model):
-        from holdstep.physics.simd import compiler_refusal
+    return "simd" if num_envs >= SIMD_BATCH and _compiles_well(model, "simd") else "cpu"
 
-        return "cpu" if compiler_refusal(model, sensors=True) else "simd"
-    return "cpu"
+
+def _compiles_well(model: mujoco.MjModel, backend: str) -> bool:
+    from holdstep.physics.kernels import compiler_refusal
+
+    if not _has_round_contacts(model) or refusal(model, backend):
+        return False
+    return compiler_refusal(model, backend, sensors=True) is None
 
 
 def suits_simd(model: mujoco.MjModel) -> bool:
@@ -57,6 +64,8 @@ def _device_for(model: mujoco.MjModel, derivatives: bool) -> str | None:
     # Warp takes its derivatives from MJX-JAX.
     if jax.default_backend() == "cpu" or (derivatives and refusal(model, "mjx")):
         return None
+    if _compiles_well(model, "cuda"):
+        return "cuda"
     suits_warp = jax.default_backend() == "gpu" and not is_disabled(model, "CONTACT")
     order = ("warp", "mjx") if suits_warp else ("mjx",)
     return next((name for name in order if refusal(model, name) is None), None)

@@ -1,4 +1,4 @@
-"""The `mjx` backend, which `warp` builds on: traceable, and batched with `vmap`."""
+"""The `mjx` backend, which `warp` and `cuda` build on: traceable, and batched with `vmap`."""
 
 import contextlib
 import functools
@@ -23,7 +23,6 @@ with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prin
 
     from holdstep.physics.mjx_step import MjxStep
 
-_IMPL = {"mjx": "jax", "warp": "warp"}
 # The fields of a `sim`, and their `mjtState` components: those that a step changes, and the rest.
 MOVING = {
     "time": "TIME",
@@ -46,7 +45,7 @@ def library_refusal(model: mujoco.MjModel, backend: str) -> str | None:
     try:
         _put_model(model, backend)
         if backend == "mjx":  # some features are refused only here
-            mjx.make_data(model, impl="jax")
+            mjx.make_data(model, jax.local_devices()[0], "jax")
     except NotImplementedError as error:
         return f"MJX does not implement this: {str(error).rstrip('.')}"
     return None
@@ -58,7 +57,8 @@ def _put_model(model: mujoco.MjModel, backend: str) -> Any:
 
         warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
     with jax.ensure_compile_time_eval():
-        placed = mjx.put_model(model, impl=_IMPL[backend])
+        impl = "warp" if backend == "warp" else "jax"
+        placed = mjx.put_model(model, jax.local_devices()[0], impl)
         # Arrays pinned to one device could not be used by a sharded program.
         return jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
 
@@ -84,14 +84,14 @@ class MjxEngine(Engine):
         self.fields = {name: self.columns(part) for name, part in (MOVING | _HELD).items()}
         self._differentiable = differentiable
         self._placed: dict[Any, tuple[Any, Any]] = {}
-        self._has_chains = self.backend == "mjx" and closed_chain_rows(model) > 0
-        self.physics = MjxStep(model) if self.backend == "mjx" else mjx
+        self._has_chains = self.backend != "warp" and closed_chain_rows(model) > 0
+        self.physics = MjxStep(model) if self.backend != "warp" else mjx
         # Jitted so that a tick which steps or derives in several places traces each only once.
         self._step = jax.jit(self.step_one)
         self._forward = jax.jit(self.physics.forward)
 
     def _make_data(self, n: int) -> Any:
-        return mjx.make_data(self.model, impl="jax")
+        return mjx.make_data(self.model, jax.local_devices()[0], "jax")
 
     def placed_for(self, n: int) -> tuple[Any, Any]:
         """The model and blank data for a batch of n, in the precision now in force."""

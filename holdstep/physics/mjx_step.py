@@ -105,7 +105,7 @@ class MjxStep:
             mjx.sensor_vel,
             mjx.fwd_actuation,
             mjx.fwd_acceleration,
-            solver.solve,  # not mjx.solve, so that `simd_step` can replace it
+            solver.solve,  # not mjx.solve, so that `kernel_steps` can replace it
             mjx.sensor_acc,
         ):
             after = stage(model, after)

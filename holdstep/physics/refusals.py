@@ -9,8 +9,8 @@ from holdstep import checks
 from holdstep.physics.cpu_qderiv import across_branches
 from holdstep.physics.model import closed_chain_rows, integrator_name
 
-BACKENDS = ("cpu", "simd", "mjx", "warp")
-DEVICES = ("mjx", "warp")  # those whose arrays are JAX's
+BACKENDS = ("cpu", "simd", "cuda", "mjx", "warp")
+DEVICES = ("cuda", "mjx", "warp")  # those whose arrays are JAX's
 
 
 def require(model: mujoco.MjModel, backend: str) -> None:
@@ -32,13 +32,21 @@ def refusal(model: mujoco.MjModel, backend: str) -> str | None:
     )
     if used := [name for name, present in features.items() if present]:
         return f"it uses {', '.join(used)}"
-    if backend == "simd":
-        from holdstep.physics import simd
+    if backend == "cuda" and not has_nvidia_gpu():
+        return "JAX finds no NVIDIA GPU (install JAX's CUDA build)"
+    if backend in ("simd", "cuda"):
+        from holdstep.physics import kernels
 
-        return simd.compiler_refusal(model)
+        return kernels.compiler_refusal(model, backend)
     from holdstep.physics import device
 
     return device.library_refusal(model, backend)
+
+
+def has_nvidia_gpu() -> bool:
+    import jax
+
+    return "cuda" in jax.local_devices()[0].client.platform_version
 
 
 def _never_on_device(model: mujoco.MjModel) -> dict[str, object]:

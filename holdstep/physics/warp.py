@@ -25,7 +25,9 @@ class WarpEngine(MjxEngine):
         contacts = _contacts_per_env(model)
         rows = 6 * model.neq + 2 * (model.nv + model.ntendon) + 4 * contacts
         # Warp shares one contact buffer among all envs.
-        return mjx.make_data(model, impl="warp", naconmax=n * contacts, njmax=rows)
+        return mjx.make_data(
+            model, jax.local_devices()[0], "warp", naconmax=n * contacts, njmax=rows
+        )
 
     def _overflow(self, data: Any) -> Array:
         from mujoco.mjx.third_party.mujoco_warp import OverflowType

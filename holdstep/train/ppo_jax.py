@@ -40,7 +40,8 @@ def learn(job: Job) -> None:
     cache_programs()
     hosts = Hosts()
     own = hosts.own_envs(settings.num_envs)
-    tick = Session(run.setup.config().replace(backend=run.manifest["backend"]), len(own)).tick
+    config = run.setup.config().replace(backend=run.manifest["backend"])
+    tick = Session(config, len(own) // jax.local_device_count()).tick  # checked for each device
     ppo = Ppo(tick, settings)
     keys = seed_keys(env_seed + own.start, len(own))
     if tick.xp is np:

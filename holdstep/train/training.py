@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from holdstep import checks
 from holdstep.checks import is_file
 from holdstep.envs.registration import full_id
 from holdstep.envs.session import Session
+from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.plain import encode
 from holdstep.storage.env_tables import spelt_out
 from holdstep.storage.files import to_json
@@ -101,7 +103,10 @@ def _start(
     if algo == "ppo-jax" and config.backend not in ("cpu", "simd"):
         from holdstep.train.ppo_jax import device_settings
 
-        settings = settings_for(algo, config.task.__name__, device_settings(settings) | given)
+        larger = settings_for(algo, config.task.__name__, device_settings(settings) | given)
+        with warnings.catch_warnings(action="ignore"):  # the session gives them
+            if larger != settings and Blueprint(config, larger.num_envs).is_on_device:
+                settings = larger
     session = Session(config, settings.num_envs)
     action_space = session.spaces()[1]
     if not action_space.shape[0] or not np.isfinite([action_space.low, action_space.high]).all():

@@ -1,4 +1,4 @@
-"""MJX's step and forward pass for one env, compiled to vector code."""
+"""MJX's step and forward pass for one env, compiled for `simd` or for `cuda`."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from holdstep.compiler.building import build
+from holdstep.compiler import building, ptx
 from holdstep.compiler.graph import Unsupported
 from holdstep.compiler.kernel import Code
 from holdstep.physics.arrays import Array
@@ -111,16 +111,18 @@ class _OneEnv:
             sim = sim.at[self.engine.fields[name]].set(getattr(data, name).ravel())
         return sim, data
 
-    def compiled(self, function: Callable[..., Any], *more: Any, **scan: Any) -> Code:
+    def compiled(self, backend: str, function: Callable[..., Any], *more: Any, **scan: Any) -> Code:
         """`function` takes a `sim`, arrays like `more`, and the params."""
         size = mujoco.mj_stateSize(self.engine.model, INTEGRATION)
         params = [np.zeros(shape, np.float32) for shape in self._params.values()]
         examples = [np.zeros(size, np.float32), *more, *params]
         with PATCHING, mock.patch.multiple(solver, _while_loop_scan=_line_search, solve=_solve):
-            return build(function, examples, **scan)
+            return (ptx if backend == "cuda" else building).build(function, examples, **scan)
 
 
-def compile_step(model: mujoco.MjModel, commands: int, sensordata: bool, params: Shapes) -> Code:
+def compile_step(
+    model: mujoco.MjModel, backend: str, commands: int, sensordata: bool, params: Shapes
+) -> Code:
     """From (sim, command, moves, *params) to the next sim, its state, and the last sensordata."""
     env = _OneEnv(model, sensordata, params)
     engine = env.engine
@@ -130,10 +132,10 @@ def compile_step(model: mujoco.MjModel, commands: int, sensordata: bool, params:
         sim = jnp.where(moves, after, sim)
         return [sim, sim[engine.state], data.sensordata[: None if sensordata else 0]]
 
-    return env.compiled(step, np.zeros(commands, np.float32), False, carried=1, stepped=2)
+    return env.compiled(backend, step, np.zeros(commands, np.float32), False, carried=1, stepped=2)
 
 
-def compile_tangent(model: mujoco.MjModel, params: Shapes) -> Code:
+def compile_tangent(model: mujoco.MjModel, backend: str, params: Shapes) -> Code:
     """From (sim, a change of its state, ctrl, a change of that) to the next sim and change."""
     # From a converged warm start the solver takes no step, and so has no derivative.
     env = _OneEnv(disabled(model, "WARMSTART"), False, params, differentiable=True)
@@ -147,10 +149,12 @@ def compile_tangent(model: mujoco.MjModel, params: Shapes) -> Code:
         return [after, changed[columns]]
 
     state, ctrl = (np.zeros(size, np.float32) for size in (env.engine.space.size, model.nu))
-    return env.compiled(step, state, ctrl, ctrl, carried=2)
+    return env.compiled(backend, step, state, ctrl, ctrl, carried=2)
 
 
-def compile_derive(model: mujoco.MjModel, needs: tuple[str, ...], params: Shapes) -> Code:
+def compile_derive(
+    model: mujoco.MjModel, backend: str, needs: tuple[str, ...], params: Shapes
+) -> Code:
     """From (sim, *params) to the derived fields in `needs`."""
     env = _OneEnv(model, True, params)
 
@@ -159,4 +163,4 @@ def compile_derive(model: mujoco.MjModel, needs: tuple[str, ...], params: Shapes
         fields = env.engine.fields_of(env.engine.physics.forward(model, data), needs)
         return [fields[name] for name in needs]
 
-    return env.compiled(derive)
+    return env.compiled(backend, derive)

@@ -141,7 +141,7 @@ def cost(args: Namespace) -> None:
 
 
 def arm_log(file: Path, model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Times, angles and torques of the first row of each 10 ms, with the log's own uneven stamps."""
+    """Times, angles and torques of the first row of each 10 ms, with the log's own stamps."""
     log = read_log(file, model)
     kept = np.unique(np.floor(log.time / 0.01), return_index=True)[1]
     return log.time[kept], log.readings["qpos"][kept], log.actions[kept]

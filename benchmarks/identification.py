@@ -180,7 +180,7 @@ def xl330(args: Namespace) -> None:
 
 
 def pendulum(args: Namespace) -> None:
-    """a real double pendulum, identified on one log: ekf's error on the other, 50 ms late, in mrad"""
+    """a real double pendulum, identified on one log: ekf's mrad on the other, 50 ms late"""
     root = args.data / "double_pendulum"
     files = sorted(root.glob("trajectory_*.csv"))
 
@@ -214,5 +214,5 @@ if __name__ == "__main__":
         data=Path("data"),
         seeds=20,
         robots=[],
-        optimizers=["mujoco", "scipy"],
+        optimizers=["mujoco"],
     )

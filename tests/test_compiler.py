@@ -114,7 +114,7 @@ CASES = {
         X, Y,
     ),
     "bits": (lambda x, y: [jnp.copysign(x, y), jnp.hypot(x, y)], X, Y),
-    "derivatives": (jax.grad(lambda x: (jnp.sin(x) * x).sum()), X),
+    "derivatives": (jax.grad(lambda x: (jnp.sin(x) * jnp.tanh(x)).sum()), X),
     "branches": (lambda x, a: lax.switch(a[0], [jnp.sin, jnp.abs, lambda x: 2 * x], x), X, SMALL),
     "scan": (lambda x: [lax.scan(lambda c, r: (c * r[0] + r, c.sum()), x[0], x, reverse=r) for r in (False, True)], X),
     "loops of other lengths in each lane": (

@@ -27,7 +27,7 @@ def elsewhere(tmp_path, monkeypatch):
     yield
     for name in ("lab/Balance-v0", "lab/Track-v0"):
         gym.registry.pop(name, None)
-    for name in ("examples", "examples.arm_task"):
+    for name in ("examples", "examples.arm_task", "examples.arm_robot"):
         sys.modules.pop(name, None)
 
 

@@ -125,7 +125,7 @@ def test_a_profile_is_the_same_as_its_objects(mjcf, saved):
         ("0.01", "0,01", "line 13.*decimal point"),
         ('"hinge"', '"knee"', "'knee'.*slide, hinge"),
         ("low_pass", "lowpass", "Did you mean 'low_pass'"),
-        ("[commands]", "format = 2\n[commands]", "Upgrade holdstep"),
+        ("[commands]", "format = 3\n[commands]", "Upgrade holdstep"),
     ],
 )
 def test_a_profiles_fault_names_the_file_the_entry_and_the_fix(mjcf, old, new, message):

@@ -152,7 +152,8 @@ class Runtime:
         samples = {name: self._admit(name, given, time, pasts) for name, given in readings.items()}
         if self._running is None and (missing := [n for n in self._channels if not samples.get(n)]):
             raise ValueError(
-                f"The first step needs a reading from every sensor, and lacks: {', '.join(missing)}."
+                "The first step needs a reading from every sensor, and lacks: "
+                f"{', '.join(missing)}."
             )
         if self._recorder:
             self._record(self._recorder, readings, samples, time, action)

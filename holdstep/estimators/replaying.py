@@ -244,7 +244,8 @@ def check_commands(model: mujoco.MjModel, ctrl: Array) -> None:
         k = often.argmax()
         raise ValueError(
             f"Command {k} reaches {ctrl[abs(ctrl[:, k]).argmax(), k]:.6g}, and is often far "
-            f"outside of its ctrlrange, {low[k]:g} to {high[k]:g}. Give the commands as ctrl, or a file's "
+            f"outside of its ctrlrange, {low[k]:g} to {high[k]:g}. Give the commands as "
+            "ctrl, or a file's "
             "unit with --units."
         )
 

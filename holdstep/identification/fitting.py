@@ -1,10 +1,10 @@
-"""The course of a fit: a rough one, a fine one, and then only the figures that the logs bear out."""
+"""The course of a fit: a rough one, a fine one, and then only what the logs bear out."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from holdstep.identification.figures import OFFSETS, Figures
+from holdstep.identification.figures import JOINT_FIELDS, OFFSETS, Figures
 from holdstep.identification.problem import Problem
 from holdstep.identification.rollouts import Rollouts
 from holdstep.identification.search import searched
@@ -15,6 +15,7 @@ ROUGH_STRETCHES = 16
 _DELAYS = np.r_[0:0.04:0.008, 0.04:0.32:0.02]
 _LIMITS = np.array([0.95, 0.85, 0.7, 0.55, 0.4, 0.25])  # as shares of the peak force
 _FAR = 1.5  # times the noise
+_SCALE_DOUBT = 0.02  # a standard deviation, as a share
 _PLAIN = 16  # a fall of the sum of squares that is no chance
 
 
@@ -33,12 +34,13 @@ def fit(rollouts: Rollouts, stretches: Stretches) -> tuple[Fit, Problem]:
     x = figures.nominal
     rough.refresh(x)
     x = _best_delay(rough, x)
-    plain = free & ~figures.are("stamp_jitter", "creep")
+    last_resort = figures.are("creep", "servo_damping")  # damping does much the same
+    plain = free & ~figures.are("stamp_jitter") & ~last_resort
     x = _converged(rough, x, plain, 0.03)
     if rough.misfit(x) < _FAR:
-        free &= ~figures.are("creep")
+        free &= ~last_resort
     else:
-        plain |= free & figures.are("creep")
+        plain |= free & last_resort
         found = searched(rough, np.where(figures.are("delay"), 0, x), plain, _peak_forces(rough, x))
         found = _converged(rough, _best_delay(rough, found), plain, 0.03)
         x = min(x, found, key=rough.misfit)
@@ -50,7 +52,8 @@ def fit(rollouts: Rollouts, stretches: Stretches) -> tuple[Fit, Problem]:
         figures.nominal - x,
         problem.steps(x),
     )
-    covariance = covariance_of(problem.linearised(x, free, steps), figures, free)
+    covariance = covariance_of(problem.linearised_well(x, free, steps), figures, free)
+    covariance += np.outer(*[_doubt_of_scale(figures, x)] * 2)
     timing = figures.are("delay", "sensor_delay")
     covariance += np.diag(timing * (problem.unexplained_seconds(x) / 2) ** 2 / figures.scale**2)
     spread = np.sqrt(covariance.diagonal())
@@ -69,6 +72,17 @@ def fit(rollouts: Rollouts, stretches: Stretches) -> tuple[Fit, Problem]:
     return Fit(
         final, x, spread, np.where(kept | (remaining < 1e-6 * spread), spread, remaining), verdicts
     ), problem
+
+
+def _doubt_of_scale(figures: Figures, x: np.ndarray) -> np.ndarray:
+    """With a payload, only the other bodies' masses tell the scale of all forces, and poorly."""
+    payload = figures.are("payload")
+    if not payload.any():
+        return np.zeros(len(x))
+    carrier = figures.model.body_mass[figures.all[payload.argmax()].index]
+    values = figures.values(x)
+    scaled = figures.are("gain", *JOINT_FIELDS) * values + payload * (values + carrier)
+    return _SCALE_DOUBT * scaled / np.hypot(values, figures.scale)
 
 
 def _converged(problem: Problem, x: np.ndarray, free: np.ndarray, share: float) -> np.ndarray:

@@ -46,11 +46,12 @@ def notes_on(
             "through a third of its range or more, with slow sweeps and quick steps."
         )
     if unread := [name for j, name in enumerate(rig.names) if j not in rig.measured]:
-        yield f"These joints have no encoder in the logs, and keep their figures: {', '.join(unread)}."
+        yield f"These joints have no encoder, and keep their figures: {', '.join(unread)}."
     vague = (fit.spread > figures.prior / 2) & (fit.verdicts != Verdict.STILL)
     for kind, advice in _ADVICE.items():
         if owners := [figures.all[k].owner for k in np.flatnonzero(vague & figures.are(kind))]:
-            yield f"The logs tell little of the {kind.replace('_', ' ')} of {', '.join(owners)}. {advice}"
+            figure = kind.replace("_", " ")
+            yield f"The logs tell little of the {figure} of {', '.join(owners)}. {advice}"
     undone = np.flatnonzero(fit.verdicts == Verdict.NO_BETTER)
     if owners := list(dict.fromkeys(figures.all[k].owner for k in undone)):
         yield f"The fit was no better on held-out data, and is undone, for: {', '.join(owners)}."
@@ -72,4 +73,4 @@ def _on_delay(delay: Finding, traits: list[Traits]) -> Iterator[str]:
     if delay.high > 0.95 * LONGEST_DELAY:
         yield f"The delay is at the limit of {LONGEST_DELAY:g} s. Check that all is on one clock."
     if untold := [t.series.channel.name for t in traits if t.lag is None]:
-        yield f"The logs do not tell the delay of {', '.join(untold)}. It is taken to be the encoders'."
+        yield f"The logs do not tell the delay of {', '.join(untold)}. It is set to the encoders'."

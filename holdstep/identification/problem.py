@@ -99,7 +99,7 @@ class Problem:
         return (rows - rows @ self._directions @ self._directions.mT).transpose(1, 0, 2)
 
     def errors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gaps from the starts that suit `x` best, and their RMS for each of the rig's joints."""
+        """The gaps from the starts that suit `x` best, and their RMS for each joint."""
         for _ in range(3):
             gaps = self.refresh(x)
         by_joint = self.joints[:, None] == np.arange(self.rollouts.rig.model.njnt)
@@ -139,10 +139,20 @@ class Problem:
         rows[1:] /= steps[free, None, None]
         return Linearised(rows[0], rows[1:])
 
+    def linearised_well(self, x: np.ndarray, free: np.ndarray, steps: np.ndarray) -> Linearised:
+        """From both sides where it can. One side's error would pass for knowledge of a figure."""
+        figures = self.figures
+        is_inside = (x - steps >= figures.low) & (x - steps <= figures.high)
+        both = is_inside & (abs(steps) == figures.step)
+        residuals, jacobian = self.linearised(x, free, steps)
+        jacobian[both[free]] += self.linearised(x, free & both, -steps).jacobian
+        jacobian[both[free]] /= 2
+        return Linearised(residuals, jacobian)
+
     def solve(
         self, x: np.ndarray, free: np.ndarray, evaluations: int, share: float
     ) -> tuple[np.ndarray, float, float]:
-        """Better figures, and the sum of squares before and after. It stops at a gain of `share`."""
+        """Better figures, and the sum of squares before and after. A gain of `share` ends it."""
         figures = self.figures
         prior = figures.prior[free]
         whitening = np.linalg.inv(np.linalg.cholesky(figures.covariance[np.ix_(free, free)]))

@@ -89,7 +89,7 @@ class Rollouts:
 
 
 def sampled(trace: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """A `trace` (..., steps, entries) at fractional `steps` (..., samples), along straight lines."""
+    """A `trace` (..., steps, entries) at fractional `steps` (..., samples), interpolated."""
     before = np.clip(np.floor(steps), 0, trace.shape[-2] - 2).astype(int)
     rows = trace.reshape(-1, trace.shape[-1])
     at = before + trace.shape[-2] * np.arange(np.prod(trace.shape[:-2])).reshape(

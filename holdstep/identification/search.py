@@ -15,7 +15,7 @@ GENERATIONS = 25
 
 
 def searched(problem: Problem, best: np.ndarray, free: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-    """Each joint's best figures, at the timing of `best`. `peaks` are its forces, for the limits."""
+    """Each joint's best figures, at the timing of `best`. `peaks` are its largest forces."""
     figures = problem.figures
     rng = np.random.default_rng(0)
     varied = free & (figures.joint >= 0)
@@ -89,7 +89,7 @@ def _as_servos(
 
 
 def _rescaled(figures: Figures, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """With all of a joint's forces and its armature scaled alike, which changes its motion least."""
+    """With a joint's forces and its armature scaled alike, which changes its motion least."""
     scaled = figures.are("gain", "servo_damping", *JOINT_FIELDS)
     factors = np.exp(rng.normal(size=(len(x), 1)) * scaled)
     return figures.coordinates(figures.values(x) * factors)

@@ -144,8 +144,8 @@ def _named_apart(stream: Stream, others: dict[str, Stream]) -> Stream:
     if sensor and sensor.joints and all(j and set(j).isdisjoint(sensor.joints) for j in taken):
         return stream._replace(sensor=dataclasses.replace(sensor, name=f"{name}_{len(alike) + 1}"))
     raise ValueError(
-        f"Both {others[name].source} and {stream.source} hold {name!r}. Choose one, as in --columns "
-        f"{name}={stream.source}, or put each recording's files in a folder of their own."
+        f"Both {others[name].source} and {stream.source} hold {name!r}. Choose one, as in "
+        f"--columns {name}={stream.source}, or put each recording's files in a folder of their own."
     )
 
 

@@ -41,9 +41,8 @@ def read_bag(path: Path, model: mujoco.MjModel, given: dict[str, list[str]]) -> 
         cause = str(error) or type(error).__name__
         raise ValueError(f"It cannot be read as a whole bag: {cause}.") from None
     if not rows:
-        raise ValueError(
-            f"It has no topic of {', '.join(_KINDS)}. It has: {', '.join(sorted(others)) or 'none'}."
-        )
+        topics = ", ".join(sorted(others)) or "none"
+        raise ValueError(f"It has no topic of {', '.join(_KINDS)}. It has: {topics}.")
     imus = [topic for topic in rows if "angular_velocity_x" in rows[topic][0]]
     tables = []
     for topic, found in rows.items():

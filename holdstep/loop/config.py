@@ -80,7 +80,7 @@ class Config:
             checks.count("max_episode_steps", self.max_episode_steps)
         if not isinstance(self.randomize, dict | None):
             raise ValueError(
-                f"randomize must be a dict such as {{'mass': (0.95, 1.05)}}, not {self.randomize!r}."
+                f"randomize must be a dict such as {{'mass': (0.9, 1.1)}}, not {self.randomize!r}."
             )
         if not isinstance(self.curriculum, dict | None):
             raise ValueError(f"curriculum must be a dict of values, not {self.curriculum!r}.")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.manifold import BALL, FREE
 from holdstep.physics.model import closed_chain_rows, ctrl_bounds, disabled, without_history
 
+warnings.filterwarnings("ignore", "np.append converted", FutureWarning, "mujoco.mjx")
 with contextlib.redirect_stdout(io.StringIO()):  # without Warp, the import prints two lines
     from mujoco import mjx
 

@@ -59,7 +59,8 @@ class Profile:
             checks.choose("entry", key, ["format", "estimator", "commands", "sensors", "randomize"])
         if tables.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise ValueError(
-                f"It has format {tables['format']!r}, and this holdstep reads up to {FORMAT}. Upgrade "
+                f"It has format {tables['format']!r}, and this holdstep reads up to {FORMAT}. "
+                "Upgrade "
                 "holdstep."
             )
         entries = tables.get("sensors")

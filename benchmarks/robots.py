@@ -12,7 +12,8 @@ from examples.biped import Joystick
 from holdstep import Sensor, View
 from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.physics import rotations
-from holdstep.tasks.go1_joystick import DOWN, Go1Joystick
+from holdstep.tasks.go1_joystick import Go1Joystick
+from holdstep.tasks.joystick import DOWN
 
 DISTURBED = {"mass": (0.95, 1.05), "pushes": (20, 40)}
 WEAK = DISTURBED | {"gains": 0.85}

@@ -255,10 +255,6 @@ IMPLICITFAST = 'integrator="implicitfast"'
         (tree(option='solver="PGS"'), "PGS"),
         (tree(option=f'{IMPLICITFAST} density="1"'), "fluid"),
         (tree(option=IMPLICITFAST, fork='damping="1"'), "across branches"),
-        (
-            tree('<velocity joint="a" kv="2" forcerange="-1 1"/>', option=IMPLICITFAST),
-            "force-limited",
-        ),
     ],
     ids=lambda value: value if len(value) < 30 else "",
 )

@@ -29,6 +29,8 @@ BUILTIN = {
     "Swimmer": ("swimmer", 1000),
     "Walker2d": ("walker2d", 1000),
     "Go1Joystick": ("go1_joystick", 1000),
+    "G1Joystick": ("g1_joystick", 1000),
+    "SO101Push": ("so101_push", 150),
     "Quadrotor": ("quadrotor", 250),
     "ServoArm": ("servo_arm", 300),
     "TendonFinger": ("tendon_finger", 100),

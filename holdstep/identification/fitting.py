@@ -164,7 +164,10 @@ def _refitted(
     held = tried[problem.costs_by_joint(tried).sum(axis=1).argmin()]
     held = problem.solve(held, rest & _able(problem, held), 4, 0.003)[0]
     before, after = problem.costs_by_joint(np.array([x, held]))
-    harmed = np.flatnonzero(after - before > 2 * _PLAIN + 0.03 * before)
+    # A false force limit would cripple the model in livelier motion, so it needs more to stay.
+    limited = figures.joint[kept & figures.are("force_limit") & _able(problem, x)]
+    share = np.where(np.isin(np.arange(len(before)), limited), 0.5, 0.03)
+    harmed = np.flatnonzero(after - before > 2 * _PLAIN + share * before)
     if not len(harmed):
         return held, kept
     again = np.isin(figures.joint, harmed) | (figures.joint < 0)

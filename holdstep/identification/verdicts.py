@@ -4,8 +4,10 @@ import enum
 
 import numpy as np
 
-from holdstep.identification.figures import OPTIONAL, Figures
+from holdstep.identification.figures import OPTIONAL, UNLIMITED, Figures
 from holdstep.identification.problem import Linearised
+
+_VAGUE_LIMIT = 0.2  # a standard deviation of the logarithm of a force limit
 
 
 class Verdict(enum.IntEnum):
@@ -51,11 +53,13 @@ def without_the_unshown(
     The others follow to first order. So of two that can stand in for each other, one remains.
     """
     optional = figures.are(*OPTIONAL)
+    is_new_limit = figures.values(figures.nominal) > UNLIMITED / 2
     kept = np.zeros(len(x), bool)
     while True:
         spread = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
         distance = abs(x - figures.nominal) / spread
         vague = (spread > figures.prior / 2) & (distance < 2) & ~figures.are("delay")
+        vague |= is_new_limit & (spread > _VAGUE_LIMIT)
         unshown = free & ~kept & (vague | (optional & (distance < 3)))
         if not unshown.any():
             return np.clip(x, figures.low, figures.high), kept

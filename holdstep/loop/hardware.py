@@ -10,7 +10,7 @@ import mujoco
 from holdstep import checks
 from holdstep.estimators.registry import get_estimator
 from holdstep.loop.config import EVERY, Config
-from holdstep.signals.channel import Channel, bind, default_sensors, named_sensors
+from holdstep.signals.channel import Channel, bind, computed_sensors, default_sensors, named_sensors
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor
 from holdstep.tasks.base import Task
@@ -63,6 +63,7 @@ class Hardware:
         """Of all that `view.readings` could hold."""
         model = self.model
         declared = {name: int(model.sensor(name).dim[0]) for name in named_sensors(model)}
+        declared |= computed_sensors(model)
         return declared | {channel.name: channel.space.size for channel in self.channels}
 
     def channel_of(self, reading: str) -> Channel | None:

@@ -53,6 +53,9 @@ class Tick(Stepping):
         self._columns = {c.name: as_slice(c.columns) for c in channels}
         reads = self.sensing is not None and self.sensing.reads_sensordata
         self._needs = tuple(dict.fromkeys([*self.task.needs, *["sensordata"] * reads]))
+        self._computes = any(channel.kind == "computed" for channel in channels)
+        traces = self.sensing is not None and self.sensing.traces_sensordata and self._computes
+        self._traces_state = traces or (self.sensing is not None and self.sensing.traces_state)
         self._dt = self.clock.dt
         self._horizon = blueprint.horizon
         self.reset_cache = ResetCache(self.reset, self._draw if self.hooks.guarded else None)
@@ -212,7 +215,7 @@ class Tick(Stepping):
             state.params,
             skip=None if idle is None else idle * self.clock.substeps,
             needs=self._needs,
-            states=self.sensing is not None and self.sensing.traces_state,
+            states=self._traces_state,
             sensordata=self.sensing is not None and self.sensing.traces_sensordata,
         )
 
@@ -245,7 +248,7 @@ class Tick(Stepping):
         if self.sensing is None:
             return Controller(None, None, None, true_memory), None, (true_frame, true_frame)
         state = sim[:, self.engine.state] + (0 if offsets is None else offsets)
-        sensing, packets = self.sensing.init(keys, state, derived.get("sensordata"))
+        sensing, packets = self.sensing.init(keys, state, self._sensordata(sim, derived))
         if self._exact:
             return Controller(sensing, None, None, true_memory), packets, (true_frame, true_frame)
         belief = self.estimator.init(self.setup, packets)
@@ -273,14 +276,26 @@ class Tick(Stepping):
         self, sensing: Sensing, last: SensingState, state: EnvState, ticks: Array, run: Advance
     ) -> tuple[SensingState, Readings]:
         states = run.sim[:, None, self.engine.state] if run.states is None else run.states
-        if state.offsets is not None:
-            states = states + state.offsets[:, None]
         sensordata = None
         if run.sensordata is not None:
-            sensordata = run.sensordata[:, 1:]
+            sensordata = self._with_computed(run.sensordata[:, 1:], states)
         elif sensing.reads_sensordata:
-            sensordata = run.derived["sensordata"][:, None]
+            sensordata = self._with_computed(run.derived["sensordata"][:, None], states[:, -1:])
+        if state.offsets is not None:
+            states = states + state.offsets[:, None]
         return sensing.update(last, state.keys, ticks, states, sensordata)
+
+    def _sensordata(self, sim: Array, derived: Fields) -> Any:
+        own = derived.get("sensordata")
+        return None if own is None else self._with_computed(own, sim[:, self.engine.state])
+
+    def _with_computed(self, sensordata: Array, states: Array) -> Array:
+        """MuJoCo's sensors and then the task's own, for any leading axes."""
+        if not self._computes:
+            return sensordata
+        qpos = states.reshape(-1, states.shape[-1])[:, : self.engine.model.nq]
+        own = self.hooks("computed_sensors", View(self.xp, self._dt, qpos=qpos))
+        return self.xp.concatenate([sensordata, own.reshape(*states.shape[:-1], -1)], axis=-1)
 
     def _end_where_sound(self, state: EnvState, moved: EnvState, diverged: Array) -> EnvState:
         """An env that diverged ends where it last was sound, so that all its outputs are finite."""
@@ -347,8 +362,9 @@ class Tick(Stepping):
         if not self.perception.channels_read:
             return truth
         state = sim[:, self.engine.state]
+        sensordata = self._sensordata(sim, derived)
         readings = {
-            name: (state if channel.reads_state else derived["sensordata"])[:, channel.columns]
+            name: (state if channel.reads_state else sensordata)[:, channel.columns]
             for name, channel in self.perception.channels_read.items()
         }
         return truth.replace(readings=readings)

@@ -1,9 +1,10 @@
-"""MJX-JAX's step, with three things of MuJoCo's that it leaves out.
+"""MJX-JAX's step, with four things of MuJoCo's that it leaves out.
 
 MuJoCo subtracts the centripetal and Coriolis acceleration (dJ/dt) v from the reference acceleration
 of `connect` and `weld`. Without it, a turning four-bar is 0.01 rad/s off after one tick. Its
 implicitfast integrator takes the gyroscopic force of a standalone free body implicitly. Without
-that, a tumbling box gains energy. And MuJoCo turns a friction pyramid with a capsule however steep
+that, a tumbling box gains energy. It leaves out the damping of an actuator that is saturated.
+And MuJoCo turns a friction pyramid with a capsule however steep
 that is. Without that, a sliding foot of Ant feels another force.
 """
 
@@ -55,6 +56,8 @@ class MjxStep:
         self._rows = closed_chain_rows(model)
         self._positions = Manifold.of_joints(model.jnt_type)
         self._integrator = integrator_name(model)
+        damps = (model.actuator_gainprm[:, 2] != 0) | (model.actuator_biasprm[:, 2] != 0)
+        self._saturates = (damps & model.actuator_forcelimited.astype(bool)).any()
         self._free = standalone_free_dofs(model)
 
     @_with_mujocos_contacts()
@@ -64,6 +67,8 @@ class MjxStep:
         data = self.forward(model, data)
         if self._integrator == "euler":
             return mjx.euler(model, data)
+        if self._saturates:
+            model = _without_saturated_damping(model, data)
         after = mjx.implicit(model, data)
         return self._with_gyroscopic(model, data, after) if len(self._free) else after
 
@@ -110,6 +115,15 @@ class MjxStep:
         ):
             after = stage(model, after)
         return after
+
+
+def _without_saturated_damping(model: mjx.Model, data: mjx.Data) -> mjx.Model:
+    """An actuator's force that is at its limit does not change with the velocity."""
+    low, high = model.actuator_forcerange.T
+    force = data.actuator_force
+    is_free = ((low < force) & (force < high)) | ~model.actuator_forcelimited.astype(bool)
+    fields = ("actuator_gainprm", "actuator_biasprm")
+    return model.replace(**{name: getattr(model, name) * is_free[:, None] for name in fields})
 
 
 def _solved(matrices: Array, columns: Array) -> Array:

@@ -85,8 +85,6 @@ def _wrong_in_jax(model: mujoco.MjModel) -> dict[str, object]:
         "implicitfast with damping across branches": implicit and _damps_across_branches(model),
         "implicitfast with muscles": implicit
         and _has(model.actuator_gaintype, mujoco.mjtGain.mjGAIN_MUSCLE),
-        "implicitfast with a force-limited damping actuator": implicit
-        and (_damps(model) & model.actuator_forcelimited.astype(bool)).any(),
     }
 
 

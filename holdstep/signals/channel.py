@@ -16,6 +16,7 @@ from holdstep.signals.sensor import SPREADS, Sensor
 
 # MJCF sensors that read a joint's own coordinates, and so count as measuring that joint.
 _JOINT_SENSORS = {"jointpos": "qpos", "ballquat": "qpos", "jointvel": "qvel", "ballangvel": "qvel"}
+_COMPUTED = "holdstep_sensor_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,17 +84,36 @@ def named_sensors(model: mujoco.MjModel) -> list[str]:
     return [name for i in range(model.nsensor) if (name := model.sensor(i).name)]
 
 
+def declare_computed(spec: mujoco.MjSpec, name: str, size: int) -> None:
+    """Add a sensor that MuJoCo has no kind for. The task's `computed_sensors` gives its value."""
+    spec.add_numeric(name=_COMPUTED + name, data=[size], size=1)
+
+
+def computed_sensors(model: mujoco.MjModel) -> dict[str, int]:
+    """Their sizes. Their values follow MuJoCo's own in the tick's `sensordata`."""
+    numerics = map(model.numeric, range(model.nnumeric))
+    ours = (numeric for numeric in numerics if numeric.name.startswith(_COMPUTED))
+    return {numeric.name.removeprefix(_COMPUTED): int(numeric.data[0]) for numeric in ours}
+
+
 def sensor_kind(model: mujoco.MjModel, i: int) -> str:
     return str(mujoco.mjtSensor(model.sensor_type[i]).name).removeprefix("mjSENS_").lower()
 
 
 def bind(model: mujoco.MjModel, sensor: Sensor, declared: bool = True) -> Channel:
     """The channel of `sensor`, with the noise, delay and interval that the MJCF declares."""
-    source = checks.choose("sensor source", sensor.source, ["qpos", "qvel", *named_sensors(model)])
+    computed = computed_sensors(model)
+    sources = ["qpos", "qvel", *named_sensors(model), *computed]
+    source = checks.choose("sensor source", sensor.source, sources)
     if source in ("qpos", "qvel"):
         return _of_joints(model, sensor, source, _joint_ids(model, sensor))
     if sensor.joints is not None:
         raise ValueError(f"Sensor {sensor.name!r} lists joints, which only 'qpos' and 'qvel' take.")
+    if source in computed:
+        first = model.nsensordata + sum(list(computed.values())[: list(computed).index(source)])
+        columns = first + np.arange(computed[source])
+        unfused = dataclasses.replace(sensor, fused=False)
+        return Channel(unfused, "computed", columns, Manifold(len(columns)), np.zeros(0, int))
     i = model.sensor(source).id
     sensor = _with_declared(model, i, sensor) if declared else sensor
     kind = sensor_kind(model, i)

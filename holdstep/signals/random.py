@@ -193,6 +193,10 @@ class Rng:
         self._pairs: tuple[Array, ...] = ()
         self._used = self._drawn = 0
 
+    def of_the_start(self) -> Rng:
+        """The draws that `reset` had in this episode, from their first."""
+        return Rng(self.xp, self._keys, Purpose.START, None, self.curriculum)
+
     def _take(self, count: int) -> tuple[Array, ...]:
         """`count` pairs of uniform draws, as two (count, n, 1) arrays."""
         if not self._pairs or self._used + count > self._drawn:

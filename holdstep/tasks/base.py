@@ -53,6 +53,7 @@ class Task:
     goal_joints: tuple[str, ...] = ()  # joints whose positions are the goal, and need no sensor
     goal_option: ClassVar[str] = "goal"  # the reset option that fixes the goal
     device_solver: ClassVar[str | None] = None  # replaces PGS, which MJX lacks
+    unused: tuple[str, ...] = ()  # hooks of its class that its keywords have switched off
     camera: dict[str, Any] = {}  # attributes of the MjvCamera; it follows a trackbodyid above 0
 
     model: mujoco.MjModel  # set by `bind`, like the rest
@@ -173,6 +174,13 @@ class Task:
         """Further (n, ...) entries for `info`. At a reset, `before` is `after`."""
         return {}
 
+    def computed_sensors(self, view: View) -> Array:
+        """(n, size): the true values of the sensors that `declare_computed` has put in the model.
+
+        The view has `qpos` alone.
+        """
+        raise NotImplementedError(f"{type(self).__name__} computes no sensor.")
+
     def marker(self, goal: np.ndarray) -> np.ndarray | None:
         """Where in the world to draw one env's goal, if it is a place."""
         return None
@@ -209,7 +217,8 @@ class Task:
 
 def defines(task: Task, hook: str) -> bool:
     """Whether `task` has its own `hook`, in place of the default."""
-    return getattr(getattr(task, hook), "__func__", None) is not getattr(Task, hook)
+    is_own = getattr(getattr(task, hook), "__func__", None) is not getattr(Task, hook)
+    return is_own and hook not in task.unused
 
 
 class NormalisedTask(Task):

@@ -115,6 +115,12 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     "Walker2d": {"steps": 2_000_000},
     "Ant": _LARGE | {"steps": 3_000_000, "hidden": [128, 128]},
     "Go1Joystick": _LARGE | {"gamma": 0.97, "hidden": [128, 128]},
+    "G1Joystick": _LARGE
+    | {"steps": 20_000_000, "num_envs": 256, "rollout": 24, "gamma": 0.97, "hidden": [128, 128]}
+    | {"epochs": 3, "learning_rate": 1e-3, "log_std": -1.2},
+    "SO101Push": _LARGE
+    | {"steps": 6_000_000, "num_envs": 256, "rollout": 32, "gamma": 0.97, "hidden": [128, 128]}
+    | {"learning_rate": 7e-4, "log_std": -1.5},
     "Humanoid": _LARGE,
     "HumanoidStandup": _LARGE | {"steps": 1_500_000},
 }

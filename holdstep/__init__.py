@@ -10,6 +10,7 @@ from holdstep.envs.making import make
 from holdstep.envs.registration import register, register_builtins
 from holdstep.physics.dynamics import Dynamics
 from holdstep.signals import parts
+from holdstep.signals.camera import Camera
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile
 from holdstep.signals.random import Rng
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Camera",
     "Dynamics",
     "Link",
     "Profile",

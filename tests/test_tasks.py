@@ -53,14 +53,16 @@ def test_a_task_works_with_every_interface_sensor_estimator_and_wrapper(task):
     probe(core.task, core.dt, {}, {}, thorough=True)
 
 
-def observed_by_hand(task, info, action, goal):
+def observed_by_hand(task, info, action, goal, time):
     """The task's `observe`, on fields that plain MuJoCo derives from the true state."""
     model = task.model
     data = mujoco.MjData(model)
     data.qpos, data.qvel, data.ctrl = info["qpos"], info["qvel"], task.to_ctrl(action)
     mujoco.mj_forward(model, data)
     fields = {name: getattr(data, name)[None] for name in ("qpos", "qvel", "act", *task.needs)}
-    return task.observe(holdstep.View(np, 0.0, **fields), goal[None], action[None])[0]
+    return task.observe(
+        holdstep.View(np, 0.0, time=np.array([time]), **fields), goal[None], action[None]
+    )[0]
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -70,7 +72,7 @@ def test_ideal_sensors_observe_the_true_state(task):
     for action in random_actions(env, 4, 0.3):
         obs, *_, info = env.step(action)
     core = env.unwrapped
-    expected = observed_by_hand(core.task, info, action, core.goal)
+    expected = observed_by_hand(core.task, info, action, core.goal, 4 * core.dt)
     but_act = slice(len(obs) - core.model.na)  # which `info` does not hold
     np.testing.assert_allclose(obs[but_act], expected[but_act], atol=1e-4, rtol=1e-4)
 
@@ -91,7 +93,7 @@ def test_every_estimator_follows_a_task_that_a_frozen_one_loses(task):
     plain = make(task)
     actions = random_actions(plain, 1, 0.3).repeat(8, axis=0)
     ideal = run(plain, actions, seed=3)
-    has_imu = task in ("Go1Joystick", "Quadrotor")
+    has_imu = task in ("Go1Joystick", "G1Joystick", "Quadrotor")
     sensors = [
         Sensor(source, noise=1e-5)
         for source in ["qpos", "qvel", *["gyro", "accelerometer"] * has_imu]
@@ -99,7 +101,7 @@ def test_every_estimator_follows_a_task_that_a_frozen_one_loses(task):
     unfit = {
         "kalman": plain.unwrapped.task.set_point is None,
         "imu": not has_imu,
-        "leg_odometry": task != "Go1Joystick",
+        "leg_odometry": "Joystick" not in task,
     }
 
     def stack(estimator):
@@ -125,8 +127,8 @@ def test_every_estimator_follows_a_task_that_a_frozen_one_loses(task):
             with pytest.raises(ValueError, match=name):
                 stack(name).reset()
         else:
-            # A flying body's accelerometer does not show its tilt, which `imu` starts from.
-            blind = (task, name) == ("Quadrotor", "imu")
+            # An accelerometer shows no tilt, which `imu` starts from, in flight or in a landing.
+            blind = name == "imu" and task in ("Quadrotor", "G1Joystick")
             assert (errors(name) < [0.25, 0.6] * lost)[blind:].all(), name
 
 

@@ -119,6 +119,12 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
             option(
                 "--rescale-actions", action="store_true", help="it was trained behind RescaleAction"
             )
+            option(
+                "--inference-time",
+                type=float,
+                metavar="SECONDS",
+                help="what the policy takes for an action or a chunk",
+            )
         return option
 
     def scoring(option: Any, episodes: int) -> None:
@@ -187,7 +193,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
         "--sweep",
         default="sensor_delay",
         metavar="DELAY",
-        help="or action_delay, untold_delay or overstated_delay",
+        help="or action_delay, inference_time, untold_delay or overstated_delay",
     )
     option(
         "--exact-model", action="store_true", help="robots that are just as the estimator is told"

@@ -167,9 +167,8 @@ def _identify(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
 
 
 def _trained_behind(args: argparse.Namespace) -> dict[str, Any]:
-    given = {
-        k: v for k, v in vars(args).items() if k in ("normalizer", "frame_stack", "rescale_actions")
-    }
+    names = "normalizer", "frame_stack", "rescale_actions", "inference_time"
+    given = {name: value for name, value in vars(args).items() if name in names}
     if str(args.normalizer).lower() == "false":
         given["normalizer"] = False
     return given

@@ -23,7 +23,8 @@ _TYPES = {
 class OnnxPolicy:
     """Call it with flat observations. Each row runs alone, with its own memory, as on a robot.
 
-    A memory starts at zero, and so does a `time_step` input, which counts the calls.
+    A memory starts at zero, and so does a `time_step` input, which counts the calls. An action of
+    (1, length, nu) is a chunk.
     """
 
     def __init__(self, path: Path, layout: Layout | None = None) -> None:
@@ -47,7 +48,7 @@ class OnnxPolicy:
         action = next(port for port in outputs if port.name == self._ports.action)
         whole = self._ports.observation.get(None)
         # Of the observation and the action, where the file states them.
-        self.sizes = (_size(self._inputs[whole].shape) if whole else None, _size(action.shape))
+        self.sizes = (_size(self._inputs[whole].shape) if whole else None, _size(action.shape[-1:]))
         self.reset()
 
     def _unusable(self, error: Exception) -> ValueError:
@@ -86,7 +87,7 @@ class OnnxPolicy:
             raise self._unusable(error) from None
         counts = {name: carried[name] + 1 for name in ports.tick_count}
         self._carried[row] = dict(zip(ports.memory, memory, strict=True)) | counts
-        return action.ravel()
+        return action[0] if action.ndim == 3 and action.shape[1] > 1 else action.ravel()
 
     def _shape(self, name: str) -> list[int]:
         return [size if isinstance(size, int) else 1 for size in self._inputs[name].shape]

@@ -1,9 +1,11 @@
 """`Runtime`: an exported policy and its estimator on the robot, with neither JAX nor torch."""
 
+import functools
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from holdstep import checks
+from holdstep.deploy.chunks import Answer, Scheduler, inference_ticks
 from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.deploy.pace import LONGEST_GAP, Pace
 from holdstep.deploy.recorder import Recorder
@@ -31,13 +34,17 @@ class Runtime:
     """Call `step` once every `dt` seconds. It runs the very code that built the observations.
 
     Loading checks that the task's code and the policy still give the export's recorded step.
-    `log` is a folder in which it records each episode, for `identify` and `replay`.
+    `log` is a folder in which it records each episode, for `identify` and `replay`. With an
+    `inference_time`, by default the export's, the policy runs on a thread while `step` goes on.
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], log: str | os.PathLike[str] | None = None
+        self,
+        folder: str | os.PathLike[str],
+        log: str | os.PathLike[str] | None = None,
+        inference_time: float | None = None,
     ) -> None:
-        stored = read_manifest(Path(folder) / "export.json", "an export")[1]
+        manifest, stored = read_manifest(Path(folder) / "export.json", "an export")
         self._blueprint = blueprint = stored.blueprint()
         self._setup = blueprint.setup(blueprint.dynamics())
         self._perception = Perception(blueprint, self._setup)
@@ -53,6 +60,9 @@ class Runtime:
         self.dt: float = blueprint.clock.dt  # seconds between steps
         # The numbers in each sensor's reading, by name.
         self.sensors = {name: channel.space.size for name, channel in self._channels.items()}
+        seconds = manifest.get("inference_time", 0.0) if inference_time is None else inference_time
+        self._inference_ticks = inference_ticks(seconds, self.dt)
+        self._worker = ThreadPoolExecutor(1)
         self._recorder = None
         if log is not None:
             self._recorder = Recorder(Path(log), blueprint.model, blueprint.belief.channels)
@@ -66,7 +76,8 @@ class Runtime:
         self._action = np.zeros((1, len(self._perception.action_bounds[0])))
         self._goal = None if self._perception.goal_size else np.zeros((1, 0))
         self._began = self._time = 0.0
-        self._policy.reset()
+        self._scheduler = Scheduler(self._inference_ticks, self._blueprint.looks_ahead)
+        self._infer(self._policy.reset)()  # after any inference that is still running
         if self._recorder:
             self._recorder.end_episode()
 
@@ -166,14 +177,39 @@ class Runtime:
         self._pasts = pasts
         self._time = time
         self._goal = wanted
-        action = self._policy(self._running[2])
-        if not np.isfinite(action).all():
-            raise ValueError(
-                f"The policy gives {action[0]} for the observation {self._running[2][0]}. Stop the "
-                "robot, and call reset()."
-            )
+        self._scheduler.skip(max(ticks - 1, 0))
+        known = Known(np.array([time - self._began]), wanted, action, self._curriculum)
+        action = self._scheduler.act(functools.partial(self._ask, *self._running, known))
         self._action = self._perception.clip(action)
         return self._action[0].copy()
+
+    def _ask(
+        self,
+        online: OnlineEstimator,
+        percept: Percept,
+        obs: Array,
+        known: Known,
+        playing: Array | None,
+    ) -> Answer:
+        if playing is not None:
+            obs = self._perception.foreseen(
+                online.state, percept, online.packets, known, obs, playing
+            )
+
+        def actions() -> Array:
+            action = self._policy(obs)
+            if not np.isfinite(action).all():
+                raise ValueError(
+                    f"The policy gives {action[0]} for the observation {obs[0]}. Stop the robot, "
+                    "and call reset()."
+                )
+            return action
+
+        return self._infer(actions)
+
+    def _infer[T](self, work: Callable[[], T]) -> Callable[[], T]:
+        """What waits for the result of `work`, which a policy that takes time starts at once."""
+        return self._worker.submit(work).result if self._inference_ticks else work
 
     def _record(
         self,

@@ -185,10 +185,6 @@ class EnvBase:
     def _copy[Tree](self, tree: Tree) -> Tree:
         return tree_map(lambda x: as_numpy(np.array(x[self._rows])), tree)
 
-    def _observation(self, flat: Array) -> Any:
-        """A copy of flat observations, in the form of the observation space."""
-        return self.session.tick.perception.layout.split(flat.copy())
-
     def _draw(self, count: int) -> list[np.ndarray]:
         """Pictures of the first `count` envs; a "human" window shows the first."""
         frames = [self.session.picture(i) for i in range(count)]
@@ -236,7 +232,9 @@ class OneEnv(EnvBase):
     def _get_obs(self) -> Any:
         """The present observation, which scripts for Gymnasium ask for after `set_state`."""
         self.session.follow_edits()
-        return self._observation(self._copy(self.session.current().outputs.obs))
+        return self.session.observation(
+            self.session.tick.flow.to_host(self.session.current().outputs), self._rows
+        )
 
     def render(self) -> Any:
         """A (height, width, 3) picture in "rgb_array" mode. In "human" mode it goes to a window."""

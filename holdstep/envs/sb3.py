@@ -62,7 +62,7 @@ class HoldstepVecEnv(EnvBase, VecEnv):
         self._returns[:] = 0
         self._lengths[:] = 0
         self.reset_infos = _rows(self.session.tick.info(outputs, np.zeros(self.num_envs, bool)))
-        return self._observation(outputs.obs)
+        return self.session.observation(outputs)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = checks.action(actions, (self.num_envs, *(self.action_space.shape or ())))
@@ -81,13 +81,15 @@ class HoldstepVecEnv(EnvBase, VecEnv):
                 "l": self._lengths.item(i),
                 "t": time.time() - self._began,
             }
-            infos[i].update(terminal_observation=self._observation(final.obs[i]), episode=episode)
+            infos[i].update(
+                terminal_observation=self.session.observation(final, i), episode=episode
+            )
             self.reset_infos[i] = row_of(fresh, i)
         self._returns[done] = 0
         self._lengths[done] = 0
         if self.render_mode == "human":
             self._draw(1)
-        return self._observation(outputs.obs), reward.astype(np.float32), done, infos
+        return self.session.observation(outputs), reward.astype(np.float32), done, infos
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return self._draw(self.num_envs)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from holdstep import checks
 from holdstep.envs.edits import DataMirror, Edits, ModelCopy
+from holdstep.envs.pictures import Pictures, as_parts
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.config import Config
 from holdstep.loop.footprint import check_fits
@@ -100,17 +101,42 @@ class Session:
 
         return Viewer(self.blueprint)
 
+    @functools.cached_property
+    def pictures(self) -> list[Pictures]:
+        """Of each camera."""
+        blueprint = self.blueprint
+        found = [Pictures(blueprint.model, camera) for camera in blueprint.config.cameras]
+        keys = [*as_parts(self.tick.perception.layout.space()), *(each.key for each in found)]
+        sensors = [channel.name for channel in blueprint.channels]
+        if taken := [p.key for p in found if keys.count(p.key) > 1 or p.key in sensors]:
+            raise ValueError(f"The name {taken[0]!r} is taken. Give the Camera another key=.")
+        return found
+
+    def observation(self, outputs: Outputs, rows: int | slice | Array = slice(None)) -> Any:
+        """A copy of these envs' observations, in the form of the observation space."""
+        own = self.tick.perception.layout.split(outputs.obs[rows].copy())
+        if not outputs.scenes:
+            return own
+        return as_parts(own) | {p.key: p.of(outputs.scenes[p.key], rows) for p in self.pictures}
+
     def close(self) -> None:
         """End the threads and the window. Any later use starts them again."""
         for name in ("tick", "runner", "viewer"):
             if name in vars(self):
                 getattr(self, name).close()
         vars(self).pop("viewer", None)
+        for pictures in vars(self).pop("pictures", ()):
+            pictures.close()
 
     def spaces(self) -> tuple[gym.Space[Any], gym.spaces.Box]:
         """The observation space and the action space of one env."""
         low, high = (np.asarray(bound, np.float32) for bound in self.blueprint.task.action_bounds())
-        return self.tick.perception.layout.space(), gym.spaces.Box(low, high)
+        space = self.tick.perception.layout.space()
+        if self.pictures:
+            space = gym.spaces.Dict(
+                [*as_parts(space).items(), *((p.key, p.space) for p in self.pictures)]
+            )
+        return space, gym.spaces.Box(low, high)
 
     def reset(self, seed: Seed = None, options: dict[str, Any] | None = None) -> Outputs:
         options = dict(options or {})

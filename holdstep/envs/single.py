@@ -43,7 +43,7 @@ class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
         if self.render_mode == "human":
             self.render()
         info = self.session.tick.info(outputs, np.zeros(1, bool))
-        return self._observation(outputs.obs[0]), row_of(info, 0)
+        return self.session.observation(outputs, 0), row_of(info, 0)
 
     def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """One tick: the observation, the reward, terminated, truncated and `info`."""
@@ -59,9 +59,11 @@ class HoldstepEnv(OneEnv, gym.Env[Any, np.ndarray]):
     def _readers(self, outputs: Outputs, outcome: Outcome) -> list[Callable[[], Any]]:
         tick = self.session.tick
         obs = tick.perception.layout.split(outputs.obs)
-        return [
-            _reader(part, 0) for part in (obs, *outcome[:3], tick.info(outputs, outcome.diverged))
-        ]
+        info = tick.info(outputs, outcome.diverged)
+        readers = [_reader(part, 0) for part in (obs, *outcome[:3], info)]
+        if outputs.scenes:
+            readers[0] = functools.partial(self.session.observation, outputs, 0)
+        return readers
 
     def __getstate__(self) -> Any:
         vars(self).pop("_shown", None)

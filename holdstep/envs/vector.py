@@ -78,7 +78,7 @@ class HoldstepVectorEnv(EnvBase, gym.vector.VectorEnv[Any, np.ndarray, np.ndarra
         everyone = np.ones(self.num_envs, bool)
         mask = np.array((options or {}).get("reset_mask", everyone))
         info = self.session.tick.info(outputs, ~everyone)
-        return self._observation(outputs.obs), _with_masks(info, mask)
+        return self.session.observation(outputs), _with_masks(info, mask)
 
     def step(
         self, actions: ArrayLike
@@ -92,7 +92,7 @@ class HoldstepVectorEnv(EnvBase, gym.vector.VectorEnv[Any, np.ndarray, np.ndarra
         if self.autoreset_mode is AutoresetMode.SAME_STEP and done.any():
             final_obs = np.full(self.num_envs, None, object)
             for i in done.nonzero()[0]:
-                final_obs[i] = self._observation(final.obs[i])
+                final_obs[i] = self.session.observation(final, i)
             info |= {
                 "final_obs": final_obs,
                 "_final_obs": done,
@@ -102,7 +102,7 @@ class HoldstepVectorEnv(EnvBase, gym.vector.VectorEnv[Any, np.ndarray, np.ndarra
         if self.render_mode == "human":
             self.render()
         return (
-            self._observation(outputs.obs),
+            self.session.observation(outputs),
             reward.copy(),
             terminated.copy(),
             truncated.copy(),

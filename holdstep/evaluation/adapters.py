@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from holdstep.deploy.chunks import Answer, Scheduler, inference_ticks
 from holdstep.evaluation.episodes import Episodes
 from holdstep.evaluation.policies import Policy
 from holdstep.physics.arrays import Array, tree_map
@@ -83,3 +84,28 @@ class Stacked(Adapter):
     def keep(self, going: Array) -> None:
         super().keep(going)
         self._earlier = tree_map(lambda x: x[going], self._earlier)
+
+
+class Scheduled(Adapter):
+    """A policy that may give chunks of actions, and that takes `seconds` for each."""
+
+    def __init__(self, policy: Policy, seconds: float) -> None:
+        super().__init__(policy)
+        self._seconds = seconds
+
+    def begin(self, episodes: Episodes, first: int) -> None:
+        super().begin(episodes, first)
+        self._scheduler = Scheduler(
+            inference_ticks(self._seconds, episodes.dt), episodes.looks_ahead
+        )
+
+    def act(self, obs: Observation, episodes: Episodes) -> Array:
+        def ask(playing: Array | None) -> Answer:
+            seen = obs if playing is None else episodes.foreseen(playing)
+            return np.array(self.policy.act(seen, episodes)).copy
+
+        return self._scheduler.act(ask)
+
+    def keep(self, going: Array) -> None:
+        super().keep(going)
+        self._scheduler.keep(going)

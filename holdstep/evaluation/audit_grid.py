@@ -65,7 +65,8 @@ def with_hardware(setup: EnvSetup, positions_only: bool) -> tuple[EnvSetup, bool
 def exact_setup(setup: EnvSetup) -> EnvSetup:
     if setup.is_foreign:
         return setup.with_keywords(**NO_EFFECTS, sensors="ideal", estimator="truth")
-    plain = {"estimator": "truth", "assume": None, "lookahead": None}
+    plain: dict[str, Any] = {"estimator": "truth", "assume": None, "lookahead": None}
+    plain["cameras"] = [camera.prompt() for camera in setup.config().cameras]
     return without_own_delays(setup.with_keywords(**NO_EFFECTS, sensors=_flawless(setup), **plain))
 
 
@@ -76,6 +77,8 @@ def _flawless(setup: EnvSetup) -> Profile:
 
 def with_added(setup: EnvSetup, sweep: str, delay: float, noise: float, vary: bool) -> EnvSetup:
     """One cell. `swept` explains the arguments."""
+    if sweep == "inference_time":  # which is the policy's, and not the env's
+        sweep, delay = "sensor_delay", 0.0
     if setup.is_foreign:
         own_delay, own_noise = (setup.keywords.get(k) or 0 for k in (sweep, "sensor_noise"))
         added = np.hypot(own_noise, noise).tolist()
@@ -86,6 +89,16 @@ def with_added(setup: EnvSetup, sweep: str, delay: float, noise: float, vary: bo
         assume["sensor_noise"] = _noisier(assume["sensor_noise"], noise)
     setup = setup.with_keywords(sensor_noise=_noisier(config.sensor_noise, noise), assume=assume)
     return swept(setup, sweep, delay, vary)
+
+
+def with_and_without_lookahead(setups: dict[str, EnvSetup]) -> dict[str, EnvSetup]:
+    """With a second row for each estimator that looks ahead."""
+    rows = {}
+    for name, setup in setups.items():
+        rows[name] = setup
+        if not setup.is_foreign and setup.blueprint().looks_ahead:
+            rows[f"{name} without lookahead"] = setup.with_keywords(lookahead=False)
+    return rows
 
 
 def _noisier(own: Any, noise: float) -> dict[str, float]:

@@ -19,6 +19,7 @@ LEAST_DELAY_ERROR = 0.002
 SWEEPS = {
     "sensor_delay": "added sensor delay",
     "action_delay": "added action delay",
+    "inference_time": "added inference time",
     "untold_delay": "sensor delay that the estimator is not told of",
     "overstated_delay": "sensor delay that it is told of in error",
 }

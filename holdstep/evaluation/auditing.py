@@ -20,6 +20,7 @@ from holdstep.evaluation.audit_grid import (
     single_effects,
     suitable_estimators,
     with_added,
+    with_and_without_lookahead,
     with_hardware,
 )
 from holdstep.evaluation.audit_result import KEEP, Audit, Cell
@@ -53,6 +54,7 @@ def audit(
     rescale_actions: bool = False,
     sweep: str = "sensor_delay",
     exact_model: bool = False,
+    inference_time: float | None = None,
     **env_keywords: Any,
 ) -> Audit:
     """Score the grid against exact state, and write the reports into `out` if it is given.
@@ -62,11 +64,11 @@ def audit(
     The robots differ from what the estimator is told, unless `exact_model`. The other arguments
     are `evaluate`'s.
     """
-    loaded = load_policy(policy, normalizer, frame_stack, rescale_actions)
+    loaded = load_policy(policy, normalizer, frame_stack, rescale_actions, inference_time)
     if estimators is None and env_keywords.get("estimator") is not None:
         estimators = [as_estimator(env_keywords["estimator"])]
     asked = setup_for(loaded.policy, env, env_keywords)
-    checks.choose("sweep", sweep, list(SWEEPS)[:2] if asked.is_foreign else SWEEPS)
+    checks.choose("sweep", sweep, list(SWEEPS)[:3] if asked.is_foreign else SWEEPS)
     if exact_model and (env_keywords.get("randomize") or {}).keys() - {"pushes"}:
         raise ValueError("exact_model leaves no room for randomize, but for its pushes. Give one.")
     robots = None
@@ -94,6 +96,8 @@ def audit(
             )
             for name, estimator in named.items()
         }
+        if sweep == "inference_time":
+            setups = with_and_without_lookahead(setups)
         grid = _Grid(loaded, sweep, delays, noises, episodes, seed)
         result = grid.run(setup, setups, robots)
     result = dataclasses.replace(result, omitted=omitted)
@@ -112,8 +116,16 @@ class _Grid(NamedTuple):
     episodes: int
     seed: int
 
-    def score(self, setup: EnvSetup) -> Report:
-        return run_episodes(self.loaded, setup, self.episodes, self.seed)
+    def score(self, setup: EnvSetup, inference_time: float = 0.0) -> Report:
+        loaded = self.loaded._replace(inference_time=inference_time)
+        return run_episodes(loaded, setup, self.episodes, self.seed)
+
+    def inference_time(self, delay: float) -> float:
+        return self.loaded.inference_time + delay * (self.sweep == "inference_time")
+
+    def cell(self, name: str, setup: EnvSetup, delay: float, noise: float, vary: bool) -> Cell:
+        added = with_added(setup, self.sweep, delay, noise, vary)
+        return Cell(name, delay, noise, self.score(added, self.inference_time(delay)))
 
     def run(self, setup: EnvSetup, setups: dict[str, EnvSetup], robots: Robots | None) -> Audit:
         _, sweep, delays, noises, _, seed = self
@@ -126,9 +138,7 @@ class _Grid(NamedTuple):
                 trial.start(seed, 1, None)
         result = self._baseline(setup)
         cells = [
-            Cell(
-                name, delay, noise, self.score(with_added(setups[name], sweep, delay, noise, vary))
-            )
+            self.cell(name, setups[name], delay, noise, vary)
             for (name, noise), delay in tqdm(
                 [*itertools.product(rows, delays)], "audit", leave=False, disable=None
             )
@@ -143,11 +153,12 @@ class _Grid(NamedTuple):
         first = next((name for name in setups if margins[name] != delays[-1]), next(iter(setups)))
         margin = margins[first]
         delay = next((d for d in delays if margin is None or d > margin), delays[-1])
-        effects = single_effects(with_added(setups[first], sweep, delay, noises[-1], False))
+        effects = [*single_effects(with_added(setups[first], sweep, delay, noises[-1], False))]
+        scores = [(name, self.score(alone)) for name, alone in effects]
+        if seconds := self.inference_time(delay):
+            scores.append(("inference time", self.score(effects[0][1], seconds)))
         return dataclasses.replace(
-            result,
-            effects=tuple((name, self.score(alone)) for name, alone in effects),
-            effects_at=(first, delay, noises[-1]),
+            result, effects=tuple(scores), effects_at=(first, delay, noises[-1])
         )
 
     def _baseline(self, setup: EnvSetup) -> Audit:
@@ -168,8 +179,7 @@ class _Grid(NamedTuple):
         rows = [*itertools.product(setups, self.noises)]
         for name, noise in tqdm(rows, "exact model", leave=False, disable=None):
             for delay in self.delays:
-                own = with_added(with_exact_model(setups[name]), self.sweep, delay, noise, False)
-                cells.append(Cell(name, delay, noise, self.score(own)))
+                cells.append(self.cell(name, with_exact_model(setups[name]), delay, noise, False))
                 if result.kept(cells[-1].report) < KEEP:
                     break
         return dataclasses.replace(result, cells=tuple(cells))

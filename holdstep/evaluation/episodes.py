@@ -31,6 +31,11 @@ class Episodes(ABC):
     names: list[str]  # of the entries of `Stepped.error`
     spaces: tuple[Any, Any]
     dt: float
+    looks_ahead = False  # whether it has `foreseen`
+
+    def foreseen(self, actions: Array) -> Observation:
+        """What the estimator expects to observe after these (running, ticks, nu) actions."""
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, seed: int, count: int, options: dict[str, Any] | None) -> None: ...
@@ -61,13 +66,25 @@ class OwnEpisodes(Episodes):
         self.dt = blueprint.clock.dt
         self.longest = blueprint.horizon
         self.names = state_names(blueprint.model)
+        self.looks_ahead = blueprint.looks_ahead and not blueprint.config.cameras
+
+    def foreseen(self, actions: Array) -> Observation:
+        tick = self.session.tick
+        state = self.session.current()
+        everyone = np.zeros((len(state.keys), *actions.shape[1:]))
+        everyone[self._rows] = checks.action(
+            actions, (self.running, actions.shape[1], *self.spaces[1].shape)
+        )
+        return tick.perception.layout.split(
+            np.asarray(tick.foreseen(state, everyone), float)[self._rows]
+        )
 
     def start(self, seed: int, count: int, options: dict[str, Any] | None) -> None:
         session = self.session
         session.state = None
         self.keys = seed_keys(seed, count)
         self._rows = np.arange(session.num_envs)
-        self.obs = session.tick.perception.layout.split(session.reset(seed, options).obs)
+        self.obs = session.observation(session.reset(seed, options))
         self.keep(self._rows < count)
 
     def step(self, action: Array) -> Stepped:
@@ -77,7 +94,7 @@ class OwnEpisodes(Episodes):
         actions = np.zeros((len(session.current().keys), size))
         actions[rows] = checks.action(action, (len(rows), size))
         outputs, outcome, _ = session.step(actions)
-        self.obs = session.tick.perception.layout.split(outputs.obs[rows])
+        self.obs = session.observation(outputs, rows)
         stepped = Stepped(
             outcome.reward,
             outcome.terminated | outcome.truncated,

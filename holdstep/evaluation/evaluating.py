@@ -15,7 +15,7 @@ from holdstep.evaluation.factories import EnvSource
 from holdstep.evaluation.film import Film
 from holdstep.evaluation.gym_episodes import open_episodes
 from holdstep.evaluation.loading import Loaded, PolicySource, load_policy
-from holdstep.evaluation.matching import match, setup_for
+from holdstep.evaluation.matching import match, scheduled, setup_for
 from holdstep.evaluation.policies import Policy
 from holdstep.evaluation.report import Report
 from holdstep.evaluation.sb3_statistics import Normalizer
@@ -38,6 +38,7 @@ def evaluate(
     normalizer: Normalizer = None,
     frame_stack: int | None = None,
     rescale_actions: bool = False,
+    inference_time: float | None = None,
     **env_keywords: Any,
 ) -> Report:
     """Run `episodes`, of which number k is the env seeded `seed + k`.
@@ -46,9 +47,9 @@ def evaluate(
     which `env_keywords` then change. `num_envs` is how many run at once, which changes no result.
     `options` go to each reset, and `video` films the first episode. `normalizer`, `frame_stack` and
     `rescale_actions` say what the policy was trained behind: VecNormalize, VecFrameStack and
-    RescaleAction.
+    RescaleAction. `inference_time` is the seconds that the policy takes for an action or a chunk.
     """
-    loaded = load_policy(policy, normalizer, frame_stack, rescale_actions)
+    loaded = load_policy(policy, normalizer, frame_stack, rescale_actions, inference_time)
     setup = setup_for(loaded.policy, env, env_keywords)
     return run_episodes(loaded, setup, episodes, seed, num_envs, options, video)
 
@@ -79,7 +80,7 @@ def run_episodes(
         episodes = stack.enter_context(
             contextlib.closing(open_episodes(setup, most, video is not None))
         )
-        policy = match(loaded, setup, episodes.spaces)
+        policy = scheduled(match(loaded, setup, episodes.spaces), loaded, episodes.spaces[1])
         bar = stack.enter_context(
             tqdm(
                 desc="evaluate",

@@ -38,6 +38,7 @@ class Loaded(NamedTuple):
     frame_stack: int | None = None
     rescale_actions: bool = False
     frame_normalizer: Any = None  # a VecNormalize that stood under the stack of frames
+    inference_time: float = 0.0
 
 
 def load_policy(
@@ -45,6 +46,7 @@ def load_policy(
     normalizer: Normalizer = None,
     frame_stack: int | None = None,
     rescale_actions: bool = False,
+    inference_time: float | None = None,
 ) -> Loaded:
     """From a folder, an SB3 model or zip, an ONNX file, an agent's name or class, or a callable."""
     if frame_stack is not None:
@@ -60,7 +62,9 @@ def load_policy(
     else:
         policy = _load(source, path)
     policy.name = name
-    return Loaded(policy, frame_stack, rescale_actions, frame_normalizer)
+    seconds = policy.inference_time if inference_time is None else inference_time
+    seconds = checks.number("inference_time", seconds)
+    return Loaded(policy, frame_stack, rescale_actions, frame_normalizer, seconds)
 
 
 def _load(source: Any, path: Path | None) -> Policy:
@@ -73,8 +77,10 @@ def _load(source: Any, path: Path | None) -> Policy:
     if callable(source):
         return CallablePolicy(source)
     if path and (path / "export.json").is_file():
-        setup = read_manifest(path / "export.json", "an export")[1]
-        return OnnxFilePolicy(path / "policy.onnx", setup)
+        manifest, setup = read_manifest(path / "export.json", "an export")
+        policy = OnnxFilePolicy(path / "policy.onnx", setup)
+        policy.inference_time = manifest.get("inference_time", 0.0)
+        return policy
     if path and path.is_dir():
         run = Run.open(path)
         return NetworkPolicy(run.load()[1], run.setup)

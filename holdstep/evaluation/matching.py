@@ -6,10 +6,11 @@ import gymnasium as gym
 import numpy as np
 
 from holdstep.envs.registration import full_id
-from holdstep.evaluation.adapters import Rescaled, Stacked
+from holdstep.evaluation.adapters import Rescaled, Scheduled, Stacked
 from holdstep.evaluation.factories import EnvSource, FactorySetup, as_factory
 from holdstep.evaluation.loading import Loaded
-from holdstep.evaluation.policies import Policy
+from holdstep.evaluation.policies import AgentPolicy, Policy
+from holdstep.signals.camera import split_cameras
 from holdstep.storage.records import check_record
 from holdstep.storage.setups import EnvSetup
 from holdstep.tasks.layout import Layout
@@ -20,6 +21,7 @@ _RECORDED_HOOKS = {"observe", "init_memory", "update_memory"}
 def setup_for(policy: Policy, env: EnvSource | None, keywords: dict[str, Any]) -> EnvSetup:
     """The policy's own env with these changes, unless `env` is another."""
     own = policy.setup
+    keywords = split_cameras(keywords)
     if env is not None and (factory := as_factory(env)):
         return FactorySetup.of(factory, keywords)
     if own is None or (env is not None and full_id(str(env)) != full_id(own.env_id)):
@@ -43,6 +45,21 @@ def match(loaded: Loaded, setup: EnvSetup, spaces: tuple[gym.Space[Any], gym.Spa
     policy.prepare(layout)
     _check_observation(policy, setup.env_id, layout)
     return _rescaled(matched, loaded, setup, spaces[1])
+
+
+def scheduled(matched: Policy, loaded: Loaded, actions: gym.Space[Any]) -> Policy:
+    """So that its chunks are played, and its inference time passes."""
+    is_vector = isinstance(actions, gym.spaces.Box) and len(actions.shape) == 1
+    inner = matched.policy if isinstance(matched, Rescaled) else matched
+    if loaded.inference_time:
+        if not is_vector:
+            raise ValueError(f"inference_time needs actions that are vectors, not {actions}.")
+        if isinstance(inner, AgentPolicy | Stacked):
+            raise ValueError(
+                "A planner or a stack of frames must see every tick, so it takes no "
+                "inference_time. Use action_delay, or the keyword history."
+            )
+    return Scheduled(matched, loaded.inference_time) if is_vector else matched
 
 
 def _stacked(loaded: Loaded, frame: Layout) -> Policy:
@@ -76,7 +93,13 @@ def _check_observation(policy: Policy, env_id: str, layout: Layout) -> None:
             f"{policy.name} takes {size} observations, and {env_id} has {layout.size}.{hint}"
         )
     own = policy.layout
-    if own is not None and (own.is_dict or layout.is_dict) and own.shapes != layout.shapes:
+    if own is None or not (own.is_dict or layout.is_dict):
+        return
+    # SB3 puts a picture's channels first, and does so for the pictures that it is given too.
+    turned = {
+        k: (s[2], *s[:2]) if len(s) == 3 and s[2] == 3 else s for k, s in layout.shapes.items()
+    }
+    if own.shapes not in (layout.shapes, turned):
         raise ValueError(
             f"{policy.name} takes the observation {_parts(own)}, and {env_id} has {_parts(layout)}."
         )

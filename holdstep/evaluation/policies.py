@@ -27,6 +27,7 @@ class Policy(ABC):
     action_space: gym.Space[Any] | None = None  # that it was trained on, if it says
     sizes: tuple[int | None, int | None] = (None, None)  # of its flat observation and its action
     width: int | None = None  # the most episodes that it takes at once
+    inference_time: float = 0.0  # in seconds, if it says
 
     def prepare(self, layout: Layout) -> None:  # noqa: B027
         """Get ready for observations of this layout."""

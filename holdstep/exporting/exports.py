@@ -12,6 +12,7 @@ import gymnasium as gym
 import onnx
 
 import holdstep
+from holdstep.deploy.chunks import inference_ticks
 from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.envs.session import Session
 from holdstep.evaluation.adapters import Adapter, Rescaled
@@ -33,6 +34,7 @@ def export(
     env: str | None = None,
     normalizer: Normalizer = None,
     rescale_actions: bool = False,
+    inference_time: float | None = None,
     **env_keywords: Any,
 ) -> Path:
     """Write the policy and its loop into the new folder `out`, for `Runtime`. Returns the folder.
@@ -41,7 +43,7 @@ def export(
     perceptron. The keywords set the robot's sensors and estimator. The rest is as for `evaluate`.
     """
     out = Path(out)
-    loaded = load_policy(policy, normalizer, None, rescale_actions)
+    loaded = load_policy(policy, normalizer, None, rescale_actions, inference_time)
     setup = setup_for(loaded.policy, env, env_keywords)
     if isinstance(setup, FactorySetup) or setup.is_foreign:
         raise ValueError("An export needs a holdstep env's id, whose task builds the observation.")
@@ -51,6 +53,9 @@ def export(
             raise ValueError(
                 "A robot has no 'truth' estimator. Give --sensors and --estimator for the export."
             )
+        if session.pictures:
+            raise ValueError("Runtime takes no Camera. Track what the policy needs with a Sensor.")
+        inference_ticks(loaded.inference_time, session.blueprint.clock.dt)
         spaces = session.spaces()
         graph = _graph(match(loaded, setup, spaces), spaces[1]).SerializeToString()
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,6 +68,7 @@ def export(
         "Choose another --out.",
         actor.from_a_reset,
         control_hz=1 / session.blueprint.clock.dt,
+        inference_time=loaded.inference_time,
         requires=[*requires, f"holdstep>={holdstep.__version__}"],
     )
     write_atomically(out / "policy.onnx", graph)

@@ -6,6 +6,7 @@ import inspect
 import math
 import numbers
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from holdstep.loop.plain import as_estimator, decode
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import ModelSource
 from holdstep.physics.refusals import BACKENDS
+from holdstep.signals.camera import Camera, split_cameras
 from holdstep.signals.commands import Link
 from holdstep.signals.profile import Profile, profile_of
 from holdstep.tasks.base import Task, load_task
@@ -49,6 +51,7 @@ class Config:
     episode_seconds: float | None = None
     max_episode_steps: int | None = None
     sensors: str | Profile | None = None
+    cameras: Sequence[Camera] = ()
     sensor_delay: float | Range = 0.0
     sensor_noise: dict[str, float] = field(default_factory=dict)
     action_delay: float | Range = 0.0
@@ -84,6 +87,8 @@ class Config:
             )
         if not isinstance(self.curriculum, dict | None):
             raise ValueError(f"curriculum must be a dict of values, not {self.curriculum!r}.")
+        if not np.iterable(self.cameras) or not all(isinstance(c, Camera) for c in self.cameras):
+            raise ValueError(f"cameras must be a list of Camera, not {self.cameras!r}.")
         if self.substeps is not None:
             checks.count("substeps", self.substeps)
         if self.render_mode is not None:
@@ -113,7 +118,7 @@ class Config:
         """Sort a user's keywords into the common ones and the task's own."""
         task = load_task(decode(task))
         own = inspect.signature(task).parameters
-        keywords = {name: decode(value) for name, value in keywords.items()}
+        keywords = split_cameras({name: decode(value) for name, value in keywords.items()})
         for name, value in keywords.items():
             checks.keyword(task.__name__, name, [*COMMON_KEYWORDS, *own])
             if name in own:

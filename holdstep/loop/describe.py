@@ -168,6 +168,13 @@ def hardware(blueprint: Blueprint) -> str:
     """The estimator, the command path and the sensors."""
     link = ", ".join(f"{name}={value}" for name, value in changed_fields(blueprint.link).items())
     rows = [_sensor_row(blueprint.model, channel) for channel in blueprint.channels]
+    for camera, channel in zip(blueprint.config.cameras, blueprint.world.cameras, strict=True):
+        timing = changed_fields(channel.sensor).items()
+        effects = ", ".join(f"{k}={v}" for k, v in timing if k not in ("source", "name"))
+        size = f"{camera.width} x {camera.height}"
+        rows.append(
+            [channel.name, size, "m" if camera.depth else "RGB", "camera", effects or "ideal"]
+        )
     sensors = table([["sensor", "size", "unit", "frame", "effects"], *rows])
     name = estimator_name(blueprint.estimator)
     ahead = " with lookahead" * blueprint.looks_ahead

@@ -10,6 +10,7 @@ import mujoco
 from holdstep import checks
 from holdstep.estimators.registry import get_estimator
 from holdstep.loop.config import EVERY, Config
+from holdstep.signals.camera import scene_channel
 from holdstep.signals.channel import Channel, bind, computed_sensors, default_sensors, named_sensors
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor
@@ -33,7 +34,8 @@ class Hardware:
         self.profile = _profile(config, task, model)
         with self._naming_the_file():
             self.channels = tuple(map(self._channel, self.profile.sensors))
-            for channel in self.channels:
+            self.cameras = tuple(self._camera(camera.timing) for camera in config.cameras)
+            for channel in (*self.channels, *self.cameras):
                 check_delay(f"The delay of sensor {channel.name!r}", channel.sensor.longest_delay)
             self.link = self.profile.commands.then(config.link)
             longest = self.link.longest_delay + model.actuator_delay.max(initial=0)
@@ -56,7 +58,15 @@ class Hardware:
         noise = math.hypot(*(config.sensor_noise.get(key, 0) for key in keys))
         declared = not self.profile.complete and config.sensors != "ideal"
         channel = bind(self.model, sensor.degraded(config.sensor_delay, noise), declared)
-        low, high = checks.span("sensor_delay", config.sensor_delay)
+        return self._sharing_delay(channel)
+
+    def _camera(self, timing: Sensor) -> Channel:
+        return self._sharing_delay(
+            scene_channel(self.model, timing.degraded(self.config.sensor_delay))
+        )
+
+    def _sharing_delay(self, channel: Channel) -> Channel:
+        low, high = checks.span("sensor_delay", self.config.sensor_delay)
         return dataclasses.replace(channel, shared_delay=high - low)
 
     def sensor_sizes(self) -> dict[str, int]:

@@ -11,6 +11,7 @@ from holdstep.loop.blueprint import Blueprint
 from holdstep.physics.arrays import Array
 from holdstep.physics.engine import DERIVED
 from holdstep.signals.commands import Commands
+from holdstep.signals.packets import silence
 from holdstep.signals.sensing import Readings
 from holdstep.tasks.probe import goal_entries
 from holdstep.tasks.view import View
@@ -98,6 +99,26 @@ class Perception:
         estimate, view = self._view(belief, estimate, packets, ctrl, known)
         memory, frame = self.look(view, known, last.memory)
         return Percept(estimate, commands, memory), frame
+
+    def foreseen(
+        self,
+        belief: Any,
+        last: Percept,
+        packets: Readings,
+        known: Known,
+        obs: Array,
+        actions: Array,
+    ) -> Array:
+        """The observation after the (n, ticks, nu) `actions`, if no packet came until then."""
+        dt = self.setup.clock.dt
+        for action in self.clip(actions).swapaxes(0, 1):
+            ctrl = self.hooks.command(self.xp, action, last.memory)
+            packets = {name: silence(got, dt) for name, got in packets.items()}
+            known = known._replace(time=known.time + dt, action=action)
+            belief, estimate = self.estimator.update(self.setup, belief, packets, ctrl)
+            last, frame = self.update(last, belief, estimate, packets, known, ctrl)
+            obs = self.with_history(frame, action, obs)
+        return obs
 
     def _with_goal(self, estimate: Estimate, goal: Array) -> Estimate:
         if not len(self.goal_entries):

@@ -18,6 +18,7 @@ import numpy as np
 from holdstep.checks import resolve
 from holdstep.estimators.base import Estimator
 from holdstep.estimators.registry import ESTIMATORS, estimator_name, get_estimator
+from holdstep.signals.camera import split_cameras
 from holdstep.signals.profile import Profile
 from holdstep.signals.sensor import Sensor
 
@@ -44,6 +45,8 @@ def encode(value: Any, file: Callable[[Any], Any] = lambda path: None) -> Any:
     if type(value) in (list, tuple, range):
         if value and all(isinstance(item, Sensor) for item in value):
             return Profile(tuple(value)).to_dict()
+        if (split := split_cameras({"sensors": value})).get("cameras") and split["sensors"]:
+            return [encode(item, file) for item in (split["sensors"], *split["cameras"])]
         items = [encode(item, file) for item in value]
         return items if type(value) is list else {"$tuple": items}
     if isinstance(value, Estimator):

@@ -33,6 +33,8 @@ class Outputs(NamedTuple):
     extras: dict[str, Array]  # the task's own `info`
     success: Array | None
     qderiv: Array | None
+    ctrl: Array  # what acted in the last substep
+    scenes: dict[str, Array]  # the pose that each camera's newest picture shows
 
 
 class Controller(NamedTuple):
@@ -63,6 +65,7 @@ class EnvState(NamedTuple):
     referee: Any
     commands: Commands | None
     controller: Controller
+    cameras: SensingState | None
     outputs: Outputs
 
 

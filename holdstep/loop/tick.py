@@ -12,6 +12,7 @@ from holdstep.estimators.base import Estimate
 from holdstep.loop.blueprint import Blueprint
 from holdstep.loop.perception import Known, Perception
 from holdstep.loop.reset_cache import ResetCache
+from holdstep.loop.scenes import Scenes
 from holdstep.loop.state import Blame, Controller, EnvState, Outcome, Outputs, Start
 from holdstep.loop.stepping import Stepping
 from holdstep.physics.arrays import Array
@@ -19,6 +20,7 @@ from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.signals.channel import as_slice
 from holdstep.signals.commands import CommandPath
+from holdstep.signals.packets import first_packets
 from holdstep.signals.random import Purpose, Rng, next_episode
 from holdstep.signals.sensing import Readings, Sensing, SensingState
 from holdstep.tasks.view import View
@@ -55,7 +57,11 @@ class Tick(Stepping):
         self._needs = tuple(dict.fromkeys([*self.task.needs, *["sensordata"] * reads]))
         self._computes = any(channel.kind == "computed" for channel in channels)
         traces = self.sensing is not None and self.sensing.traces_sensordata and self._computes
-        self._traces_state = traces or (self.sensing is not None and self.sensing.traces_state)
+        cameras = blueprint.world.cameras
+        self._scenes = Scenes(self.engine, cameras, self.clock) if cameras else None
+        self._traces_state = traces or any(
+            s.traces_state for s in (self.sensing, self._scenes) if s
+        )
         self._dt = self.clock.dt
         self._horizon = blueprint.horizon
         self.reset_cache = ResetCache(self.reset, self._draw if self.hooks.guarded else None)
@@ -119,7 +125,7 @@ class Tick(Stepping):
         view = view.replace(memory=controller.memory, referee=referee)
         terms = dict.fromkeys(self.blueprint.signature.terms, xp.zeros(n))
         obs = self.perception.with_history(frames[0], action, None)
-        return EnvState(
+        state = EnvState(
             keys=keys,
             ticks=ticks,
             done=xp.zeros(n, bool),
@@ -134,8 +140,10 @@ class Tick(Stepping):
             referee=referee,
             commands=self.commands.init(neutral, keys),
             controller=controller,
+            cameras=None,
             outputs=self._outputs(sim, params, view, view, goal, packets, obs, frames[1], terms),
         )
+        return self._scenes.start(state) if self._scenes else state
 
     def advance(
         self, state: EnvState, action: Array, idle: Array | None = None
@@ -188,6 +196,8 @@ class Tick(Stepping):
                 run.sim, state.params, before, after, state.goal, packets, obs, frames[1], terms
             ),
         )
+        if self._scenes:
+            moved = self._scenes.update(moved, run, acting)
         diverged = run.diverged | ~xp.isfinite(obs.sum(axis=1) + reward)
         blame = None
         if self.flow.any(diverged):
@@ -335,6 +345,21 @@ class Tick(Stepping):
             outputs = outputs._replace(obs=obs)
         return state._replace(sim=sim, derived=derived, goal=goal, outputs=outputs)
 
+    def foreseen(self, state: EnvState, actions: Array) -> Array:
+        """The flat observation that the estimator expects after the (n, ticks, nu) `actions`."""
+        outputs = state.outputs
+        last = state.controller
+        assert last.percept is not None
+        packets = {
+            name: first_packets(self.xp, latest)._replace(latest_age=outputs.age[name])
+            for name, latest in outputs.readings.items()
+        }
+        known = Known(state.ticks * self._dt, state.goal, state.action, state.curriculum)
+        actions = self.xp.asarray(actions, float)
+        return self.perception.foreseen(
+            last.belief, last.percept, packets, known, outputs.obs, actions
+        )
+
     def estimate(self, state: EnvState) -> Estimate:
         """The state that the observation was built from."""
         if state.controller.percept is None:
@@ -399,6 +424,8 @@ class Tick(Stepping):
             extras=self.hooks("info", before, after),
             success=self.hooks("success", after, goal),
             qderiv=self.engine.qderiv(sim, params) if self.blueprint.config.qderiv else None,
+            ctrl=sim[:, self.engine.ctrl],
+            scenes={},
         )
 
     def info(self, outputs: Outputs, diverged: Array) -> dict[str, Any]:
@@ -407,6 +434,7 @@ class Tick(Stepping):
             "true_obs": self.perception.frame_layout.split(outputs.true_obs),
             "qpos": outputs.qpos,
             "qvel": outputs.qvel,
+            "ctrl": outputs.ctrl,
             "age": outputs.age,
             "readings": outputs.readings,
             "diverged": diverged,

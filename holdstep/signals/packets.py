@@ -27,6 +27,11 @@ def first_packets(xp: ModuleType, value: Array, slots: int = 1) -> Packets:
     )
 
 
+def silence(last: Packets, dt: float) -> Packets:
+    """The next tick's, if none arrives."""
+    return last._replace(arrived=last.arrived & False, latest_age=last.latest_age + dt)
+
+
 def receive(
     xp: ModuleType, latest: Array, latest_age: Array, value: Array, age: Array, arrived: Array
 ) -> Packets:

@@ -38,6 +38,7 @@ class Purpose(IntEnum):
     MODEL = 32  # and up: one for each kind of randomisation
     REFEREE = 64
     GOAL = 65
+    CAMERAS = 66  # and the next
 
 
 def threefry(key0: Array, key1: Array, x0: Array, x1: Array) -> tuple[Array, Array]:

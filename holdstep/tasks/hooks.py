@@ -42,7 +42,8 @@ class Hooks:
         self.read: set[str] = set()  # the fields of views that guarded hooks have used
 
     def __call__(self, hook: str, *arguments: Any) -> Any:
-        function = getattr(self.task, hook)
+        task = self.task
+        function = getattr(Task, hook).__get__(task) if hook in task.unused else getattr(task, hook)
         if not self.guarded:
             return function(*arguments)
         # The result is copied too, since it may be a buffer that the hook uses again.

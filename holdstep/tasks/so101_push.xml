@@ -63,7 +63,7 @@
         </body>
       </body>
     </body>
-    <body name="block" pos="0.25 0 0.012">
+    <body name="block" pos="0.25 0 0.0119">
       <freejoint name="block"/>
       <geom type="box" size="0.022 0.022 0.012" mass="0.05" rgba="0.85 0.2 0.15 1"/>
       <geom class="side" fromto="-0.01 -0.01 0 0.01 -0.01 0"/>
@@ -85,7 +85,7 @@
     <position name="gripper" joint="gripper" kp="349" kv="21.8" forcerange="-4.4 4.4"/>
   </actuator>
   <keyframe>
-    <key name="home" qpos="0 -0.335 0.776 1.13 0 0.3 0.25 0 0.012 1 0 0 0"
+    <key name="home" qpos="0 -0.335 0.776 1.13 0 0.3 0.25 0 0.0119 1 0 0 0"
          ctrl="0 -0.335 0.776 1.13 0 0.3"/>
   </keyframe>
 </mujoco>

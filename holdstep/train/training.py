@@ -99,6 +99,10 @@ def _start(
     out: str | os.PathLike[str], setup: EnvSetup, algo: str, seed: int, given: dict[str, Any]
 ) -> Run:
     config = EnvSetup(setup.env_id, {"backend": "auto"} | setup.keywords).config()
+    if config.cameras:
+        raise ValueError(
+            "train's policies take no Camera. Give holdstep.make_sb3 to SB3's MultiInputPolicy."
+        )
     settings = settings_for(algo, config.task.__name__, given)
     if algo == "ppo-jax" and config.backend not in ("cpu", "simd"):
         from holdstep.train.ppo_jax import device_settings

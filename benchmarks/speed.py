@@ -268,6 +268,17 @@ def foreign(args: Namespace) -> None:
     table(["envs", "steps/s", "share"], rows())
 
 
+def cores_at_work(args: Namespace) -> None:
+    """env steps/s with sensing on, on all of this machine's cores"""
+
+    def row(task: str, n: int) -> list[object]:
+        rivals = {name: steppers.ours(task, n, backend=name, **SENSING) for name in ("cpu", "simd")}
+        return [task, n, *map(thousands, race(rivals, 1.0, 3).values())]
+
+    cases = itertools.product(("HalfCheetah", "Go1Joystick"), (256, 4096))
+    table(["task", "envs", "cpu", "simd"], itertools.starmap(row, cases))
+
+
 def scale(args: Namespace) -> None:
     """time and peak array memory for each HalfCheetah env, and memory over a million steps"""
 
@@ -420,6 +431,7 @@ if __name__ == "__main__":
             features,
             foreign,
             scale,
+            cores_at_work,
             runtime,
             startup,
         ],

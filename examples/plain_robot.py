@@ -32,7 +32,11 @@ def walk(export: str, mjcf: str, command: tuple[float, float, float], seconds: f
     while data.time < seconds:
         count = max(1, len(on_the_way) - SENSOR_STEPS)
         arrived = [on_the_way.pop(0) for _ in range(count)]
-        readings = {name: [(at, got[name]) for at, got in arrived] for name in runtime.sensors}
+        # Any other of the export's sensors is its encoders.
+        readings = {
+            name: [(at, got.get(name, got["qpos"])) for at, got in arrived]
+            for name in runtime.sensors
+        }
         runtime.step(readings, data.time, goal=command)
         for step in range(round(runtime.dt / model.opt.timestep)):
             if step == COMMAND_STEPS:

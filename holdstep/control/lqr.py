@@ -56,8 +56,8 @@ def lqr(
     return Regulator(gain, state, ctrl, np.linalg.eigvals(a - b @ gain), space)
 
 
-def _matrix(name: str, weights: ArrayLike, size: int) -> np.ndarray:
-    weights = np.asarray(weights, float)
+def _matrix(name: str, given: ArrayLike, size: int) -> np.ndarray:
+    weights = np.asarray(given, float)
     if weights.shape not in ((), (size,), (size, size)):
         raise ValueError(
             f"{name} has shape {weights.shape}, and must be a number, ({size},) or ({size}, "

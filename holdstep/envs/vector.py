@@ -91,7 +91,7 @@ class HoldstepVectorEnv(EnvBase, gym.vector.VectorEnv[Any, np.ndarray, np.ndarra
         done = terminated | truncated
         if self.autoreset_mode is AutoresetMode.SAME_STEP and done.any():
             final_obs = np.full(self.num_envs, None, object)
-            for i in done.nonzero()[0]:
+            for i in done.nonzero()[0].tolist():
                 final_obs[i] = self.session.observation(final, i)
             info |= {
                 "final_obs": final_obs,

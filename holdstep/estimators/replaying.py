@@ -299,8 +299,8 @@ def _channels(
     return tuple(channels)
 
 
-def _checked_time(time: ArrayLike) -> np.ndarray:
-    time = np.asarray(time, float)
+def _checked_time(given: ArrayLike) -> np.ndarray:
+    time = np.asarray(given, float)
     if time.ndim != 1 or not np.isfinite(time).all() or len(np.unique(time)) < 2:
         raise ValueError(
             "time must be finite seconds of shape (rows,), with two or more instants; it has "

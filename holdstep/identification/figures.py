@@ -37,7 +37,7 @@ class Figure(NamedTuple):
 
     kind: str
     owner: str
-    index: int  # of its actuator, joint, body, encoders or log
+    index: int  # type: ignore[assignment]  # of its actuator, joint, body, encoders or log
     joint: int  # the rig's joint whose motion shows it, or -1
     unit: str
     nominal: float

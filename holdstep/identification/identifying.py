@@ -143,18 +143,14 @@ def _findings(figures: Figures, fit: Fit) -> Iterator[Finding]:
         np.array([np.minimum(ends[0], fit.x), fit.x, np.maximum(ends[1], fit.x)])
     )
     for k, figure in enumerate(figures.all):
-        numbers = (
-            figure.nominal,
-            figure.nominal if fit.x[k] == figures.nominal[k] else value[k],
-            low[k],
-            high[k],
-        )
+        fitted = figure.nominal if fit.x[k] == figures.nominal[k] else value[k]
+        numbers = np.array([figure.nominal, fitted, low[k], high[k]])
         if figure.kind == "force_limit":
-            numbers = tuple(math.inf if n > 0.99 * UNLIMITED else n for n in numbers)
+            numbers[numbers > 0.99 * UNLIMITED] = math.inf
         is_idle = figure.kind == "creep" and fit.verdicts[k] != Verdict.FITTED
         if not is_idle and figure.kind not in ("sensor_delay", "stamp_jitter"):  # of the streams
-            verdict = str(Verdict(fit.verdicts[k]))
-            yield Finding(figure.kind, figure.owner, figure.unit, *map(float, numbers), verdict)
+            names = figure.kind, figure.owner, figure.unit
+            yield Finding._make([*names, *numbers.tolist(), str(Verdict(fit.verdicts[k]))])
 
 
 def _later(delay: Finding, seconds: float) -> Finding:

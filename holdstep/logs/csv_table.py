@@ -49,8 +49,8 @@ def _spread_lists(headings: list[str], rows: Rows) -> list[str]:
     """Add a column for each entry of the cells that hold lists, and return their headings."""
     lists = {}
     for k in range(len(headings)):
-        first = next((cells[k] for _, cells in rows if cells[k].strip(" []")), "")
-        if entries := _entries(first):
+        cell = next((cells[k] for _, cells in rows if cells[k].strip(" []")), "")
+        if entries := _entries(cell):
             lists[k] = entries
     named = next((k for k in lists if Heading.of(headings[k]).key in _NAMES), None)
     names = [] if named is None else [name.strip("'\"") for name in lists[named]]

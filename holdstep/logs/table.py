@@ -23,4 +23,4 @@ class Table(NamedTuple):
         return cls(source, list(columns), lambda used: values[:, used], rows, row_word)
 
     def place(self, row: int | np.integer) -> str:
-        return f"{self.row_word} {self.rows[row]}"
+        return f"{self.row_word} {self.rows[int(row)]}"

@@ -16,9 +16,7 @@ class ActionScale(NamedTuple):
 
     @classmethod
     def of_bounds(cls, low: ArrayLike, high: ArrayLike) -> ActionScale:
-        low = np.asarray(low, float)
-        high = np.asarray(high, float)
-        return cls((high + low) / 2, (high - low) / 2)
+        return cls(np.add(high, low, dtype=float) / 2, np.subtract(high, low, dtype=float) / 2)
 
     def __call__(self, unit: Array) -> Array:
         return self.centre + self.reach * unit

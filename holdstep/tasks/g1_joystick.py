@@ -23,7 +23,7 @@ class G1Joystick(Joystick):
     command.
     """
 
-    command_seconds: float | None = 5.0
+    command_seconds: float = 5.0
     reward_terms: bool = True
 
     mjcf = "g1_joystick.xml"

@@ -46,7 +46,7 @@ class Joystick(NormalisedTask):
     """Its model has a free base first, a site "imu" on that, and a geom "floor"."""
 
     command: tuple[float, float, float] | None = None  # (vx, vy, yaw rate); drawn if None
-    command_seconds: float | None = None  # the mean time for which a drawn command holds
+    command_seconds: float = math.inf  # the mean time for which a drawn command holds
     reward_terms: bool = False
     terrain: str = "flat"
     terrain_seed: int = 0
@@ -70,14 +70,14 @@ class Joystick(NormalisedTask):
                 raise ValueError(f"command must be (vx, vy, yaw rate), not {self.command!r}.")
             for entry in self.command:
                 checks.number("An entry of command", entry, -math.inf)
-        if self.command_seconds is None:
+        if self.command_seconds == math.inf:
             self.unused = (
                 "next_goal",
                 *("init_referee", "update_referee") * (not self.reward_terms),
             )
         else:
             checks.positive("command_seconds", self.command_seconds)
-        if self.reward_terms or self.command_seconds:
+        if "init_referee" not in self.unused:
             self.needs = ("geom_xpos",)
         if kind.height:
             self.curriculum = {"difficulty": 1.0}
@@ -175,7 +175,7 @@ class Joystick(NormalisedTask):
         )
 
     def next_goal(self, after: View, goal: Array, rng: Rng) -> Array:
-        changes = rng.uniform() < after.dt / (self.command_seconds or math.inf)
+        changes = rng.uniform() < after.dt / self.command_seconds
         changes = changes & after.referee.is_drawn
         return after.xp.where(changes[:, None], self._drawn_command(rng), goal)
 

@@ -21,8 +21,10 @@ from holdstep.tasks.view import View
 if TYPE_CHECKING:
     from holdstep.deploy.runtime import Runtime
     from holdstep.envs.functional import make_functional
+    from holdstep.envs.rsl_rl import make_rsl_rl
     from holdstep.envs.sb3 import make_sb3
     from holdstep.evaluation.auditing import audit
+    from holdstep.evaluation.comparing import compare
     from holdstep.evaluation.evaluating import evaluate
     from holdstep.exporting.exports import export
     from holdstep.identification.identifying import identify
@@ -39,11 +41,13 @@ __all__ = [
     "Task",
     "View",
     "audit",
+    "compare",
     "evaluate",
     "export",
     "identify",
     "make",
     "make_functional",
+    "make_rsl_rl",
     "make_sb3",
     "parts",
     "register",
@@ -51,7 +55,9 @@ __all__ = [
 
 _ON_DEMAND = {
     "make_functional": "envs.functional",
+    "make_rsl_rl": "envs.rsl_rl",
     "make_sb3": "envs.sb3",
+    "compare": "evaluation.comparing",
     "audit": "evaluation.auditing",
     "evaluate": "evaluation.evaluating",
     "export": "exporting.exports",

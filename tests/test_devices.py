@@ -156,6 +156,18 @@ def test_warp_sizes_its_contacts_for_the_batch_and_raises_on_overflow():
         run(custom(cramped, 64, backend="warp"), 1)
 
 
+@needs_warp
+def test_warp_prints_nothing_and_has_no_callback_that_would_keep_it_from_the_cache(mjcf, capfd):
+    xml = RESTING_BALL.replace("<mujoco>", '<mujoco><option iterations="1"/><custom><text name="warp_graph_mode" data="NONE"/></custom>')  # fmt: skip
+    fenv = holdstep.make_functional("holdstep/Custom-v0", 2, "warp", model=mjcf(xml))
+    state, _ = fenv.reset(0)
+    action = jnp.zeros((2, *fenv.single_action_space.shape))
+    jax.block_until_ready(fenv.step(state, action))
+    assert "debug_callback" not in str(jax.make_jaxpr(fenv.step)(state, action))
+    assert "iterations" not in capfd.readouterr().out
+    assert fenv.tick.engine.placed_for(2)[0].opt._impl.graph_mode.name == "NONE"
+
+
 def test_the_functional_env_scans_with_no_transfer_and_no_recompilation():
     keywords = {"sensor_delay": 0.007, "sensor_noise": 0.01, "episode_seconds": 0.1, "qderiv": True}
     fenv = holdstep.make_functional("holdstep/CartPole-v0", num_envs=4, **keywords)

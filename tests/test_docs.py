@@ -70,3 +70,8 @@ def test_links_lead_to_files_and_headings():
 def test_every_keyword_is_documented():
     text = (ROOT / "docs" / "tick.md").read_text()
     assert [name for name in COMMON_KEYWORDS if f"`{name}`" not in text] == []
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    generated = runpy.run_path(str(ROOT / "docs" / "reference.py"))["reference"]()
+    assert (ROOT / "docs" / "api.md").read_text() == generated, "Run python docs/reference.py."

@@ -249,7 +249,8 @@ def test_each_exchange_between_devices_needs_the_one_before(monkeypatch):
     assert exchanges(program.jaxpr) == 3
 
 
-def test_ppo_jax_learns_over_two_hosts_on_loopback(tmp_path, all_cores):
+@pytest.mark.parametrize("backend", ["simd", "mjx"])
+def test_ppo_jax_learns_over_two_hosts_on_loopback(tmp_path, all_cores, backend):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -269,6 +270,8 @@ def test_ppo_jax_learns_over_two_hosts_on_loopback(tmp_path, all_cores):
         "minibatch=1024",
         "learning_rate=3e-3",
         "epochs=5",
+        "--backend",
+        backend,
         "--hosts",
         address,
         "2",

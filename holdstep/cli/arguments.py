@@ -200,6 +200,12 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
     )
     option("--out", metavar="DIR", help="where to write the picture, HTML, CSV and JSON")
 
+    option = command("compare", "score runs, in groups that differ only by their seeds")
+    option("runs", nargs="+", metavar="RUN")
+    option("--episodes", type=int, default=64, help="default 64")
+    option("--seed", type=int, default=0, help="episode k is seeded with this plus k")
+    option("--out", metavar="DIR", help="where to write compare.png and compare.csv")
+
     def logs(option: Any) -> None:
         option("logs", nargs="+", metavar="LOG", help="CSV, Parquet, a bag or MCAP, or a folder")
         option("--model", required=True, metavar="MODEL.xml")

@@ -138,6 +138,12 @@ def _audit(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
         print(f"The picture and the reports are in {args.out}: audit.png, .html, .csv and .json.")
 
 
+def _compare(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
+    print(holdstep.compare(args.runs, args.episodes, args.seed, args.out, **keywords))
+    if args.out:
+        print(f"The picture and the scores are in {args.out}: compare.png and .csv.")
+
+
 def _export(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
     folder = holdstep.export(args.policy, args.out, args.env, **_trained_behind(args), **keywords)
     manifest, setup = read_manifest(folder / "export.json", "an export")
@@ -181,6 +187,7 @@ _COMMANDS = {
     "train": _train,
     "evaluate": _evaluate,
     "audit": _audit,
+    "compare": _compare,
     "identify": _identify,
     "replay": replay_command,
     "export": _export,

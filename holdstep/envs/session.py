@@ -157,7 +157,12 @@ class Session:
     def step(self, action: Array) -> tuple[Outputs, Outcome, Outputs]:
         """The outputs now, the outcome, and the outputs before any same-step reset."""
         self.follow_edits()
-        self.state, outcome, final = self.runner.step(self.current(), action)
+        before = self.current()
+        after, outcome, final = self.runner.step(before, action)
+        if self._is_on_device and np.asarray(outcome.diverged).any():
+            substeps = self.blueprint.clock.substeps
+            self.tick.engine.explain_divergence(before.sim, substeps, before.params)
+        self.state = after
         if self._mirrors:
             self._show_in_mirrors()
         shown = self.state.outputs, outcome, final

@@ -81,9 +81,9 @@ def _load(source: Any, path: Path | None) -> Policy:
         policy = OnnxFilePolicy(path / "policy.onnx", setup)
         policy.inference_time = manifest.get("inference_time", 0.0)
         return policy
-    if path and path.is_dir():
-        run = Run.open(path)
-        return NetworkPolicy(run.load()[1], run.setup)
+    if path and (path.is_dir() or path.name == "best.npz"):
+        run = Run.open(path if path.is_dir() else path.parent)
+        return NetworkPolicy(run.load(best=not path.is_dir())[1], run.setup)
     if path and path.is_file() and path.suffix.lower() == ".onnx":
         return OnnxFilePolicy(path)
     missing = " There is no such file." if path and not path.exists() else ""

@@ -1,5 +1,8 @@
 """Choosing a backend, and building its engine."""
 
+import importlib.util
+import os
+
 import mujoco
 import numpy as np
 
@@ -12,6 +15,9 @@ from holdstep.physics.refusals import refusal, require
 DEVICE_BATCH = 1024  # the least number of envs for which "auto" takes a GPU
 SIMD_BATCH = 16  # and for which it takes simd
 _ROUND = {int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}")) for name in ("PLANE", "SPHERE", "CAPSULE")}
+
+if importlib.util.find_spec("warp"):  # JAX would take three quarters of a GPU, and leave Warp short
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def make_engine(model: mujoco.MjModel, backend: str, keyframe: Keyframe = None) -> Engine:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from holdstep import checks
 from holdstep.physics.arrays import Array
 from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.engine import Advance, Engine, Fields
@@ -60,9 +61,23 @@ def _put_model(model: mujoco.MjModel, backend: str) -> Any:
         warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
     with jax.ensure_compile_time_eval():
         impl = "warp" if backend == "warp" else "jax"
-        placed = mjx.put_model(model, jax.local_devices()[0], impl)
+        mode = _graph_mode(model) if backend == "warp" else None
+        placed = mjx.put_model(model, jax.local_devices()[0], impl, mode)
+        if backend == "warp":  # it would print a line for each solve that runs to its limit
+            placed = placed.tree_replace({"opt._impl.warn_overflow": 0})
         # Arrays pinned to one device could not be used by a sharded program.
         return jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
+
+
+def _graph_mode(model: mujoco.MjModel) -> Any:
+    """The MJCF's text `warp_graph_mode`. By default a GPU's graphs are captured only once."""
+    from mujoco.mjx.warp.types import GraphMode
+
+    text = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, "warp_graph_mode")
+    if text < 0:
+        return None if jax.default_backend() == "cpu" else GraphMode.WARP_STAGED
+    name = model.text_data[model.text_adr[text] :][: model.text_size[text] - 1].decode()
+    return GraphMode[checks.choose("warp_graph_mode", name, GraphMode.__members__)]
 
 
 def with_fields(data: mjx.Data, fields: Fields) -> mjx.Data:
@@ -168,21 +183,18 @@ class MjxEngine(Engine):
         if ctrl.ndim == 2:
             ctrl = jnp.repeat(ctrl[:, None], substeps, axis=1)
         moved, trace, readings, overflow = self._each(rollout, sim, params, ctrl, skip)
-        self._raise_on(overflow)
         after = self.flow.assign(
             sim,
             *[(self.fields[name], values) for name, values in moved.items()],
             (self.command_columns(ctrl), ctrl[:, -1]),
         )
-        run = Advance(after, jnp.zeros(len(sim), bool), {}, trace if states else None, readings)
+        run = Advance(after, overflow.any(axis=1), {}, trace if states else None, readings)
         run = self._rolled_back(sim, run)
         return self._with_derived(run, needs, params)
 
-    def _overflow(self, data: Any) -> Array | None:
-        return None
-
-    def _raise_on(self, overflow: Array | None) -> None:
+    def _overflow(self, data: Any) -> Any:
         """MJX-JAX sizes its buffers for every possible contact, so nothing overflows."""
+        return jnp.zeros((), bool)
 
     def derive(self, sim: Array, needs: tuple[str, ...], params: Fields | None = None) -> Fields:
         if not needs:
@@ -190,10 +202,10 @@ class MjxEngine(Engine):
 
         def fields(model: Any, data: Any) -> Any:
             data = self._forward(model, data)
-            return self.fields_of(data, needs), self._overflow(data)
+            found = self.fields_of(data, needs)
+            return {name: jnp.where(self._overflow(data), np.nan, found[name]) for name in found}
 
-        derived, overflow = self._each(fields, sim, params)
-        self._raise_on(overflow)
+        derived = self._each(fields, sim, params)
         return {name: value.astype(sim.dtype) for name, value in derived.items()}
 
     def fields_of(self, data: Any, names: tuple[str, ...]) -> Fields:

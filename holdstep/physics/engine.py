@@ -114,6 +114,9 @@ class Engine(ABC):
     def close(self) -> None:  # noqa: B027
         """End any threads. A later call starts new ones."""
 
+    def explain_divergence(self, sim: Array, substeps: int, params: Fields | None) -> None:  # noqa: B027
+        """Raise an error if a tick from `sim` diverges for a cause that the user can remove."""
+
     def parameters(self, fields: Fields) -> Fields:
         """`params` for models that differ from the nominal one in `fields`."""
         if fields.keys().isdisjoint(INPUTS):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import numpy as np
 
@@ -33,10 +32,12 @@ class WarpEngine(MjxEngine):
         from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
         harmless = OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS | OverflowType.BADQACC
+        harmless |= OverflowType.HFIELD  # it keeps a pair's first 50 contacts, as MuJoCo does
         return (data._impl.overflow & ~int(harmless) != 0) & (abs(data.qvel) < LARGEST).all()
 
-    def _raise_on(self, overflow: Array | None) -> None:
-        def fail() -> None:
+    def explain_divergence(self, sim: Array, substeps: int, params: Fields | None) -> None:
+        """An overflow ends an env as diverged: a callback would keep programs out of the cache."""
+        if self._overflows(sim, substeps, params):
             contacts = _contacts_per_env(self.model)
             raise RuntimeError(
                 f"Warp's contact buffers overflowed, at {contacts} contacts per env. Enlarge them "
@@ -44,7 +45,16 @@ class WarpEngine(MjxEngine):
                 f'<numeric name="contacts_per_env" data="{2 * contacts}"/>'
             )
 
-        jax.lax.cond(jnp.any(jnp.asarray(overflow)), lambda: jax.debug.callback(fail), lambda: None)
+    @functools.partial(jax.jit, static_argnums=(0, 2))
+    def _overflows(self, sim: Array, substeps: int, params: Fields | None) -> Any:
+        def rollout(model: Any, data: Any) -> Array:
+            def substep(data: Any, _: None) -> Any:
+                after = self._step(model, data, data.ctrl)
+                return after, self._overflow(after)
+
+            return jax.lax.scan(substep, data, length=substeps + 1)[1]
+
+        return self._each(rollout, sim, params).any()
 
     @functools.cached_property
     def _jax(self) -> Engine:

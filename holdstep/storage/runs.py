@@ -68,11 +68,21 @@ class Run:
         arrays = {f"learner/{name}": value for name, value in learner.items()}
         write_arrays(self.checkpoint, {"steps": steps, **network.to_arrays(), **arrays})
 
-    def load(self) -> tuple[int, Network, dict[str, np.ndarray]]:
-        if not self.checkpoint.is_file():
-            raise FileNotFoundError(f"{self.folder} has no checkpoint.npz. Train it with --resume.")
+    @property
+    def best(self) -> Path:
+        """The policy whose training episodes had the highest mean return."""
+        return self.folder / "best.npz"
+
+    def save_best(self, steps: int, network: Network) -> None:
+        write_arrays(self.best, {"steps": steps, **network.to_arrays()})
+
+    def load(self, best: bool = False) -> tuple[int, Network, dict[str, np.ndarray]]:
+        """The steps, the policy and the learner. `best` has no learner."""
+        path = self.best if best else self.checkpoint
+        if not path.is_file():
+            raise FileNotFoundError(f"{self.folder} has no {path.name}. Train it with --resume.")
         try:
-            with np.load(self.checkpoint, allow_pickle=False) as file:
+            with np.load(path, allow_pickle=False) as file:
                 arrays = dict(file)
             learner = {
                 name.removeprefix("learner/"): value
@@ -89,5 +99,5 @@ class Run:
             zipfile.BadZipFile,
         ) as error:
             raise ValueError(
-                f"{self.checkpoint} is damaged ({type(error).__name__}). Restore it from a copy."
+                f"{path} is damaged ({type(error).__name__}). Restore it from a copy."
             ) from None

@@ -38,6 +38,8 @@ def learn(job: Job) -> None:
     run, settings, env_seed, first, stored, *_ = job
     assert isinstance(settings, PpoJaxSettings)
     cache_programs()
+    if job.callback and jax.process_count() > 1:
+        raise ValueError("A callback runs in one process, so a run over several hosts takes none.")
     hosts = Hosts()
     own = hosts.own_envs(settings.num_envs)
     config = run.setup.config().replace(backend=run.manifest["backend"])
@@ -78,6 +80,11 @@ def learn(job: Job) -> None:
             steps += each
             ended = _ended(ppo, hosts.local(totals).tolist())
             going = hosts.agree(progress is not None and progress.report(steps, ended))
+            if progress and progress.curriculum:
+                values = tick.blueprint.checked_curriculum(progress.curriculum, len(own))
+                values = values if tick.xp is np else hosts.spread(values, SPLIT)
+                state = envs.state._replace(curriculum=envs.state.curriculum | values)
+                envs = envs._replace(state=state)
 
 
 def _ended(ppo: Ppo, totals: list[float]) -> Ended:

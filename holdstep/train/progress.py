@@ -6,9 +6,11 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tensorboard.summary import Writer
 from tqdm import tqdm
 
@@ -22,6 +24,17 @@ _COLUMNS = ("steps", "seconds", "return", "length", "diverged")
 Snapshot = Callable[[], tuple[Network, dict[str, Any]]]
 
 
+@dataclass
+class Status:
+    """What a callback of `train` is given after each update. It may change the last two."""
+
+    steps: int
+    mean_return: float | None  # of the latest training episodes, once some have ended
+    terms: dict[str, float]  # of the reward, as their means over an episode
+    curriculum: dict[str, ArrayLike] = field(default_factory=dict)  # new values to go on with
+    stop: bool = False
+
+
 class Job(NamedTuple):
     """A stretch of training, from the step `first` of a run."""
 
@@ -32,6 +45,7 @@ class Job(NamedTuple):
     stored: dict[str, np.ndarray] | None  # the learner's arrays, when it resumes
     until: float | None  # a mean return that ends it early
     checkpoint_seconds: float
+    callback: Callable[[Status], object] | None
 
 
 class Ended(NamedTuple):
@@ -58,6 +72,12 @@ class Progress:
         self._began = time.monotonic() - (self._rows[-1]["seconds"] if self._rows else 0)
         self._recent: collections.deque[tuple[float, float]] = collections.deque(maxlen=RECENT)
         self._ended = self._diverged = 0
+        self._callback = job.callback
+        self.curriculum: dict[str, ArrayLike] = {}  # what the callback has just set
+        self._terms: dict[str, float] = {}
+        earlier = [row["return"] for row in self._rows if self.run.best.exists()]
+        self._best_return = max(earlier, default=-np.inf)
+        self._best: tuple[int, Network] | None = None  # until it is saved
         self._board = Writer(str(self.run.folder / "tensorboard"))
         self._bar = tqdm(
             total=self.last, initial=job.first, unit=" steps", unit_scale=True, disable=None
@@ -101,6 +121,11 @@ class Progress:
         self.steps = steps
         reached = bool(ended.episodes) and self._log(ended)
         finished = reached or steps >= self.last
+        if self._callback:
+            mean = self._rows[-1]["return"] if self._rows else None
+            self._callback(status := Status(steps, mean, dict(self._terms)))
+            self.curriculum = status.curriculum
+            finished |= status.stop
         if finished or time.monotonic() - self._saved_at >= self._period:
             self._save()
         return not finished
@@ -114,6 +139,10 @@ class Progress:
         mean, length = np.mean(episodes, axis=0).tolist()
         scores = {"return": round(mean, 3), "length": round(length, 1), "diverged": ended.diverged}
         scores |= {name: round(total, 4) for name, total in ended.terms.items()}
+        self._terms = ended.terms
+        if mean > self._best_return and len(self._recent) == RECENT:
+            self._best_return = mean
+            self._best = self.steps, self._snapshot()[0]
         seconds = round(time.monotonic() - self._began, 2)
         self._rows.append({"steps": self.steps, "seconds": seconds, **scores})
         for name, value in scores.items():
@@ -123,7 +152,11 @@ class Progress:
         return self.until is not None and len(self._recent) == RECENT and mean >= self.until
 
     def _save(self) -> None:
-        self.run.save(self.steps, *self._snapshot())
+        network, learner = self._snapshot()
+        self.run.save(self.steps, network, learner)
+        if self._best or self._best_return == -np.inf:
+            self.run.save_best(*self._best or (self.steps, network))
+            self._best = None
         columns = list(dict.fromkeys([*_COLUMNS, *(name for row in self._rows for name in row)]))
         cells = [
             [row.get(name, 0 if name == "diverged" else "") for name in columns]

@@ -141,6 +141,7 @@ class _Reporter(BaseCallback):
         self.progress = progress
         self.first = first
         self.going = True
+        self._env = env
         self._terms = env.session.blueprint.signature.terms
         self._sums = np.zeros((env.num_envs, len(self._terms)))
         self._ended: list[list[float]] = []  # return, length, diverged, and each term's sum
@@ -172,6 +173,8 @@ class _Reporter(BaseCallback):
             terms=dict(zip(self._terms, terms.tolist(), strict=True)),
         )
         self.going = self.progress.report(self.first + self.model.num_timesteps, ended)
+        if self.progress.curriculum:
+            self._env.set_curriculum(**self.progress.curriculum)
 
 
 def _snapshot(model: Any) -> tuple[Network, dict[str, Any]]:

@@ -25,7 +25,7 @@ from holdstep.storage.model_copies import same_model
 from holdstep.storage.records import check_record
 from holdstep.storage.runs import Run
 from holdstep.storage.setups import EnvSetup
-from holdstep.train.progress import Job
+from holdstep.train.progress import Job, Status
 from holdstep.train.settings import ALGORITHMS, Settings, settings_for
 
 
@@ -39,12 +39,14 @@ def train(
     settings: Settings | dict[str, Any] | None = None,
     until: float | None = None,
     checkpoint_seconds: float = 30.0,
+    callback: Callable[[Status], object] | None = None,
     **env_keywords: Any,
 ) -> Run:
     """Train into the run folder `out`, up to `steps` in all, or until that mean return.
 
     `settings` is a dict of changes to the task's defaults, or a whole dataclass of `settings.py`.
-    A resumed run keeps its own algorithm, seed, settings and env.
+    A resumed run keeps its own algorithm, seed, settings and env. `callback` is given a `Status`
+    after each update, through which it may set the curriculum or stop the run.
     """
     setup = EnvSetup(env, env_keywords)
     if isinstance(settings, Settings):
@@ -64,11 +66,17 @@ def train(
         )
     with run.exclusively() if _is_first_host(run.manifest["algo"]) else contextlib.nullcontext():
         run = Run.open(out)  # as it is now that no other process can change it
-        _go_on(run, given, until, checkpoint_seconds)
+        _go_on(run, given, until, checkpoint_seconds, callback)
     return run
 
 
-def _go_on(run: Run, given: dict[str, Any], until: float | None, checkpoint_seconds: float) -> None:
+def _go_on(
+    run: Run,
+    given: dict[str, Any],
+    until: float | None,
+    checkpoint_seconds: float,
+    callback: Callable[[Status], object] | None,
+) -> None:
     manifest = run.manifest
     if manifest["algo"] == "ppo-jax":
         from holdstep.train.ppo_jax import learn
@@ -84,7 +92,7 @@ def _go_on(run: Run, given: dict[str, Any], until: float | None, checkpoint_seco
         _once(manifest["algo"], lambda: run.extend(own.steps))
     # A resumed run goes on with other episodes than those that it began with.
     env_seed = (manifest["seed"] * 1_000_003 + first + 1_000_000) % 2**31
-    learn(Job(run, own, env_seed, first, stored, until, checkpoint_seconds))
+    learn(Job(run, own, env_seed, first, stored, until, checkpoint_seconds, callback))
 
 
 def _is_first_host(algo: str) -> bool:

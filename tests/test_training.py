@@ -322,3 +322,12 @@ def test_a_custom_run_keeps_its_meshes_and_its_rewards_rate_and_notices_another_
 
 def one_a_tick(before, after, action, goal):
     return 0 * after.qpos[:, 0] + 1
+
+
+def test_a_narrower_normalisation_does_not_raise_the_policys_gains():
+    from holdstep.train.ppo import Moments, _rescaled
+
+    layers = [(np.array([[2.0], [3.0]]), np.zeros(1))]
+    old, new = (Moments(np.array(50.0), np.zeros(2), np.array(v)) for v in ([4.0, 1.0], [1.0, 4.0]))
+    gains = _rescaled(layers, old, new)[0][0][:, 0] / new.std
+    np.testing.assert_allclose(gains, [2 / 2, 3 / 2], 1e-6)

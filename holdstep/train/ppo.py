@@ -23,6 +23,7 @@ from holdstep.storage.network import OBSERVATION_CLIP, Network, perceptron
 from holdstep.train.hosts import device_mean
 from holdstep.train.settings import PpoJaxSettings
 
+_SETTLING = 10  # updates, until the normalisation means something
 _ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(eps=1e-5))
 
 
@@ -214,7 +215,9 @@ class Ppo:
         orders = jnp.argsort(jax.random.bits(key, (settings.epochs, len(target))), axis=1)
         orders = orders[:, : len(target) // size * size].reshape(-1, size)
         (weights, adam), _ = jax.lax.scan(descend, (weights, learner.adam), orders)
-        return Learner(weights, adam, learner.inputs.merged(of_inputs), values), totals.mean
+        scales = learner.inputs, learner.inputs.merged(of_inputs)
+        weights = weights._replace(actor=_rescaled(weights.actor, *scales))
+        return Learner(weights, adam, scales[1], values), totals.mean
 
     def _log_density(self, weights: Weights, inputs: Array, action: Array) -> Array:
         deviation = (action - perceptron(jnp, weights.actor, inputs[:, : self.size])) * jnp.exp(
@@ -246,6 +249,17 @@ class Ppo:
         one = np.ones(len(self.low))
         unit = Network(learner.weights.actor, "tanh", False, mean, std, OBSERVATION_CLIP, -one, one)
         return unit.stretched(self.low, self.high)
+
+
+def _rescaled(layers: Any, old: Moments, new: Moments) -> Any:
+    """With no higher gains on the raw inputs under their new normalisation.
+
+    As a policy grows precise its inputs spread less. That would raise its gains unseen, until a
+    hover shakes itself apart.
+    """
+    (weight, bias), *rest = layers
+    share = jnp.minimum(new.std / old.std, 1)[: len(weight), None]
+    return [(weight * jnp.where(old.count < _SETTLING, 1, share), bias), *rest]
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:

@@ -108,7 +108,7 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     "TendonFinger": _SHORT_SIGHTED,
     "FourBar": _SHORT_SIGHTED,
     "FlexCarry": _SHORT_SIGHTED | {"steps": 200_000},
-    "Quadrotor": {"steps": 300_000, "log_std": -1.5},  # trained on, its hover can grow unstable
+    "Quadrotor": {"steps": 300_000, "log_std": -1.5},
     "Swimmer": {"gamma": 0.9995, "gae_lambda": 0.98, "rollout": 256, "num_envs": 16},
     "HalfCheetah": {"steps": 2_000_000, "gamma": 0.98, "gae_lambda": 0.92, "log_std": -1.0},
     "Hopper": {"gamma": 0.993},
@@ -119,7 +119,7 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     | {"steps": 20_000_000, "num_envs": 256, "rollout": 24, "gamma": 0.97, "hidden": [128, 128]}
     | {"epochs": 3, "learning_rate": 1e-3, "log_std": -1.2},
     "SO101Push": _LARGE
-    | {"steps": 6_000_000, "num_envs": 256, "rollout": 32, "gamma": 0.97, "hidden": [128, 128]}
+    | {"steps": 2_500_000, "num_envs": 256, "rollout": 32, "gamma": 0.97, "hidden": [128, 128]}
     | {"learning_rate": 7e-4, "log_std": -1.5},
     "Humanoid": _LARGE,
     "HumanoidStandup": _LARGE | {"steps": 1_500_000},

@@ -40,6 +40,7 @@ bench-device: $(READY)
 	$(BIN)/python -m benchmarks.devices
 
 studies: $(READY)
+	$(BIN)/pip install --quiet --constraint requirements.lock "rsl-rl-lib>=6"
 	for study in studies/*.toml; do $(BIN)/python -m studies.$$(basename $$study .toml) || exit 1; done
 
 # Resolves in a scratch environment. torch pins its own CUDA packages, which differ between systems.

@@ -9,7 +9,7 @@ import holdstep
 from holdstep import Dynamics
 from holdstep.compiler import ptx
 from holdstep.compiler.launch import launch
-from holdstep.physics import backends, refusals
+from holdstep.physics import refusals
 from tests.emulated_gpu import emulate
 from tests.helpers import make
 from tests.test_compiler import CASES, X
@@ -66,8 +66,8 @@ def test_cuda_gives_cpus_readings_and_estimates_through_autoresets(gpu):
 
 
 def test_cuda_has_cpus_contacts_and_derived_fields(gpu):
-    keywords = {"randomize": {"mass": (0.8, 1.2)}, "sensors": "realistic"}
-    assert_agree(lambda **k: make("Go1Joystick", 3, **keywords, **k), "cuda", 3, 2e-2)
+    keywords = {"randomize": {"mass": (0.8, 1.2)}, "sensor_delay": 0.007}
+    assert_agree(lambda **k: make("SO101Push", 3, **keywords, **k), "cuda", 3, 5e-3)
 
 
 def test_dynamics_on_cuda_work_inside_vmap(gpu):
@@ -84,12 +84,3 @@ def test_cuda_is_refused_by_name_with_no_gpu(monkeypatch):
     monkeypatch.setattr(refusals, "has_nvidia_gpu", lambda: False)
     with pytest.raises(ValueError, match="no NVIDIA GPU"):
         holdstep.make("CartPole", 2, backend="cuda").reset()
-
-
-@pytest.mark.filterwarnings("ignore:.*PGS")
-@pytest.mark.parametrize(("task", "expected"), [("Humanoid", "cuda"), ("FlexCarry", "cpu")])
-def test_auto_gives_a_gpu_to_the_models_that_it_can_run(monkeypatch, task, expected):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(refusals, "has_nvidia_gpu", lambda: True)
-    monkeypatch.setattr("holdstep.physics.kernels.compiler_refusal", lambda *_, **__: None)
-    assert make(task, backends.DEVICE_BATCH, backend="auto").session.blueprint.backend == expected

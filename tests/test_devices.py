@@ -276,6 +276,20 @@ def test_mjx_refuses_what_it_would_simulate_differently(xml, feature):
         Dynamics(model_of(xml), backend="mjx")
 
 
+@pytest.mark.filterwarnings("ignore:.*PGS")
+def test_a_gpu_and_its_settings_go_to_the_models_that_it_can_run(monkeypatch, tmp_path):
+    from holdstep.storage.setups import EnvSetup
+    from holdstep.train.training import _start
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    runs = {
+        task: _start(tmp_path / task, EnvSetup(task), "ppo-jax", 0, {}).manifest
+        for task in ("Humanoid", "FlexCarry")
+    }
+    chosen = [(run["backend"], run["settings"]["steps"]) for run in runs.values()]
+    assert chosen == [("mjx", 40_000_000), ("cpu", 200_000)]
+
+
 def test_auto_takes_a_device_only_for_a_large_supported_batch_on_a_gpu(monkeypatch):
     def chosen(task, n):
         return make(task, n, backend="auto").unwrapped.backend

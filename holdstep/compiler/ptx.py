@@ -5,7 +5,6 @@ type. A boolean is an int32 of 0 or -1, as in a slot.
 """
 
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -120,9 +119,8 @@ def _assembled(text: str, sizes: Sequence[int]) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(_OLDEST_GPU, opt=1)
-    if not os.environ.get("XCHUNK"):
-        text = text.replace(" noinline", " alwaysinline")
-    text = text.replace("store volatile", "store").replace("void @row", "internal void @row", 1)
+    text = text.replace(" noinline", " alwaysinline").replace("store volatile", "store")
+    text = text.replace("void @row", "internal void @row", 1)
     module = llvm.parse_assembly(text + _entry(sizes))
     module.triple = _TRIPLE
     passes = llvm.create_new_module_pass_manager()

@@ -41,15 +41,11 @@ def choose_backend(
     """What "auto" stands for. `on_device` is the model as a device would be given it."""
     if num_envs >= DEVICE_BATCH and (device := _device_for(on_device, derivatives)):
         return device
-    return "simd" if num_envs >= SIMD_BATCH and _compiles_well(model, "simd") else "cpu"
+    if num_envs >= SIMD_BATCH and suits_simd(model):
+        from holdstep.physics.kernels import compiler_refusal
 
-
-def _compiles_well(model: mujoco.MjModel, backend: str) -> bool:
-    from holdstep.physics.kernels import compiler_refusal
-
-    if not _has_round_contacts(model) or refusal(model, backend):
-        return False
-    return compiler_refusal(model, backend, sensors=True) is None
+        return "cpu" if compiler_refusal(model, "simd", sensors=True) else "simd"
+    return "cpu"
 
 
 def suits_simd(model: mujoco.MjModel) -> bool:
@@ -70,8 +66,6 @@ def _device_for(model: mujoco.MjModel, derivatives: bool) -> str | None:
     # Warp takes its derivatives from MJX-JAX.
     if jax.default_backend() == "cpu" or (derivatives and refusal(model, "mjx")):
         return None
-    if _compiles_well(model, "cuda"):
-        return "cuda"
     suits_warp = jax.default_backend() == "gpu" and not is_disabled(model, "CONTACT")
     order = ("warp", "mjx") if suits_warp else ("mjx",)
     return next((name for name in order if refusal(model, name) is None), None)

@@ -26,9 +26,10 @@ HARD = {
     "history": 2,
     "qderiv": True,
 }
-SLOW_TO_COMPILE = ("Humanoid", "HumanoidStandup", "Quadrotor")  # the last for its ekf
+SLOW_TO_COMPILE = ("G1Joystick", "Humanoid", "HumanoidStandup", "Quadrotor")  # the last for its ekf
 CASES = [
     ("Quadrotor", {"sensor_delay": 0.03, "estimator": "observer"}),
+    ("G1Joystick", {"terrain": "steps"}),
     *((task, {"sensors": "realistic"}) for task in TASKS if task not in SLOW_TO_COMPILE),
     *(("CartPole", HARD | {"estimator": name}) for name in ("low_pass", "observer")),
     ("CartPole", HARD | {"estimator": "observer", "backend": "simd"}),

@@ -127,3 +127,8 @@ def test_the_goal_conditioned_push_gives_the_reward_that_her_asks_for():
 def test_a_bad_keyword_is_named(keywords):
     with pytest.raises(ValueError, match=next(iter(keywords))):
         make("G1Joystick", **keywords)
+
+
+def test_simd_refuses_a_terrain_by_name():
+    with pytest.raises(ValueError, match="height field"):
+        make("Go1Joystick", terrain="rough", backend="simd")

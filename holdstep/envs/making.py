@@ -1,5 +1,6 @@
 """`holdstep.make`: `gym.make` and `gym.make_vec`, with types that an editor completes."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from holdstep.envs.registration import holdstep_id
 from holdstep.estimators.base import Estimator
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.model import ModelSource
+from holdstep.signals.camera import Camera
 from holdstep.signals.profile import Sensors
 
 if TYPE_CHECKING:
@@ -28,7 +30,8 @@ class EnvKeywords(TypedDict, total=False):
     integrator: Literal["Euler", "RK4", "implicit", "implicitfast", "discrete"]
     episode_seconds: float
     max_episode_steps: int
-    sensors: Sensors
+    sensors: Sensors | Camera | Sequence[Sensors | Camera]
+    cameras: Sequence[Camera]
     sensor_delay: float | Range
     sensor_noise: float | dict[str, float]
     action_delay: float | Range

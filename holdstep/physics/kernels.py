@@ -16,6 +16,7 @@ from holdstep.physics.arrays import Array
 from holdstep.physics.engine import Advance, Engine, Fields
 from holdstep.physics.model import without_history
 
+MOST_HEIGHTS = 10_000  # the compiler has no tables, so each one costs code
 _VERSIONS = repr([importlib.metadata.version(name) for name in ("jax", "mujoco-mjx")]).encode()
 _SOURCES = sources(Path(__file__).parent)
 
@@ -36,6 +37,9 @@ def code_of(model: mujoco.MjModel, backend: str, name: str, *arguments: Any) -> 
 
 def compiler_refusal(model: mujoco.MjModel, backend: str, sensors: bool = False) -> str | None:
     """Why the model's step cannot be compiled. If it can, that is done, for later use."""
+    fields = model.geom_dataid[model.geom_type == int(mujoco.mjtGeom.mjGEOM_HFIELD)]
+    if (model.hfield_nrow * model.hfield_ncol)[fields].sum() > MOST_HEIGHTS:
+        return f"it has a height field of over {MOST_HEIGHTS:,} points"
     model = without_history(model)
     try:
         code_of(model, backend, "compile_step", model.nu, False, {})

@@ -119,7 +119,7 @@ _PPO_TASKS: dict[str, dict[str, Any]] = {
     | {"steps": 20_000_000, "num_envs": 256, "rollout": 24, "gamma": 0.97, "hidden": [128, 128]}
     | {"epochs": 3, "learning_rate": 1e-3, "log_std": -1.2},
     "SO101Push": _LARGE
-    | {"steps": 2_500_000, "num_envs": 256, "rollout": 32, "gamma": 0.97, "hidden": [128, 128]}
+    | {"steps": 6_000_000, "num_envs": 256, "rollout": 32, "gamma": 0.97, "hidden": [128, 128]}
     | {"learning_rate": 7e-4, "log_std": -1.5},
     "Humanoid": _LARGE,
     "HumanoidStandup": _LARGE | {"steps": 1_500_000},

@@ -108,11 +108,11 @@ class Chunks:
 
 
 def push(args: Namespace) -> None:
-    """SO101Push, trained from the tracker, and as chunks of 8 with 4 ticks of inference"""
-    run = trained(args.runs / "push", "SO101Push", sensors="realistic")
+    """SO101Push from the tracker, and as chunks of 8 with 4 ticks of inference"""
+    run = trained(args.runs / "push", "SO101Push")
     slow = {"sensors": "realistic", "inference_time": 4 / 25}
     reports = {
-        "prompt": holdstep.evaluate(run, episodes=128),
+        "prompt": holdstep.evaluate(run, episodes=128, sensors="realistic"),
         "chunks, with lookahead": holdstep.evaluate(Chunks(run), "SO101Push", 128, **slow),
         "chunks, without": holdstep.evaluate(
             Chunks(run), "SO101Push", 128, lookahead=False, **slow
@@ -128,6 +128,12 @@ def push(args: Namespace) -> None:
         for name, r in reports.items()
     )
     table(["policy", "success", "return", "kept"], rows)
+
+
+def push_from_tracker(args: Namespace) -> None:
+    """SO101Push, with the tracker in training too"""
+    run = trained(args.runs / "push_from_tracker", "SO101Push", sensors="realistic")
+    print(holdstep.evaluate(run, episodes=128))
 
 
 def camera(args: Namespace) -> None:
@@ -173,5 +179,5 @@ def camera(args: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sections = [public_g1, go1_rough, g1, push, camera]
+    sections = [public_g1, go1_rough, g1, push, push_from_tracker, camera]
     run_sections(__doc__, sections, data=Path("data"), runs=Path("runs"))

@@ -12,7 +12,7 @@ from tests.helpers import make
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_its_ppo_learns_and_its_onnx_file_scores(tmp_path, recurrent):
     torch.manual_seed(0)
-    runner = trained(holdstep.make_rsl_rl("CartPole", 128, 0, sensors="realistic"), 60, recurrent)
+    runner = trained(holdstep.make_rsl_rl("CartPole", 128, 0, sensors="realistic"), 150, recurrent)
     runner.export_policy_to_onnx(str(tmp_path))
     assert (
         holdstep.evaluate(tmp_path / "policy.onnx", "CartPole", 8, sensors="realistic").mean > 400

@@ -29,6 +29,6 @@ def trained(envs: Any, iterations: int, recurrent: bool = False) -> OnPolicyRunn
 
 
 if __name__ == "__main__":
-    runner = trained(holdstep.make_rsl_rl("CartPole", 128, seed=0, sensors="realistic"), 60)
+    runner = trained(holdstep.make_rsl_rl("CartPole", 128, seed=0, sensors="realistic"), 150)
     runner.export_policy_to_onnx("rsl_rl_policy")
     print(holdstep.evaluate("rsl_rl_policy/policy.onnx", "CartPole", sensors="realistic"))

@@ -30,7 +30,7 @@ from tests.helpers import custom, make, run, slider_xml
         ({"control_hz": 50, "physics_hz": 500, "substeps": 3}, "10 substeps, not 3"),
         ({"physics_hz": 1e9}, "limit"),
         ({"integrator": "verlet"}, "'verlet'.*implicitfast"),
-        ({"backend": "gpu"}, "'gpu'.*cpu, simd, mjx, warp, auto"),
+        ({"backend": "gpu"}, "'gpu'.*cpu, simd, cuda, mjx, warp, auto"),
         ({"randomize": {"weight": (1, 2)}}, "'weight'.*mass, payload"),
         ({"randomize": {"mass": (0, 1)}}, "above 0"),
     ],

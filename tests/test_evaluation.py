@@ -286,7 +286,7 @@ def test_the_commands_that_describe(mjcf, capsys):
         == 0
     )
     assert (
-        "cpu: yes\nsimd: no, it uses the PGS solver\nmjx: no, it uses the PGS solver"
+        "cpu: yes\nsimd: no, it uses the PGS solver\ncuda: no, it uses the PGS solver"
         in capsys.readouterr().out
     )
     assert main(["describe", "Hoper"]) == 1

@@ -7,7 +7,8 @@ import pytest
 from holdstep import Sensor
 from holdstep.estimators import replay
 from holdstep.physics import rotations
-from holdstep.tasks.go1_joystick import DOWN, Go1Joystick
+from holdstep.tasks.go1_joystick import Go1Joystick
+from holdstep.tasks.joystick import DOWN
 from tests.helpers import make, run
 
 SENSORS = [

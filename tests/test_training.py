@@ -36,9 +36,14 @@ def tiny(out, algo="ppo", steps=128, env="CartPole", **keywords):
 def test_the_defaults_learn_cart_pole(tmp_path, algo):
     run = train("holdstep/CartPole-v0", tmp_path / "run", algo, until=400)
     assert holdstep.evaluate(run.folder, episodes=8).mean > 475
-    assert {"run.json", "checkpoint.npz", "progress.csv", "curve.png", "tensorboard"} == {
-        p.name for p in run.folder.iterdir()
-    }
+    assert {
+        "run.json",
+        "best.npz",
+        "checkpoint.npz",
+        "progress.csv",
+        "curve.png",
+        "tensorboard",
+    } == {p.name for p in run.folder.iterdir()}
     log = np.loadtxt(run.folder / "progress.csv", delimiter=",", skiprows=1)
     assert log[0, 2] < 100 < 400 <= log[-1, 2] and log[-1, 0] < run.manifest["settings"]["steps"]
 

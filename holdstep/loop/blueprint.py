@@ -163,7 +163,7 @@ class Blueprint:
                 raise ValueError(f"The {backend} backend has no Camera. Use 'cpu' or 'simd'.")
             num_envs = min(num_envs, DEVICE_BATCH - 1)
         if backend == "auto":
-            backend = choose_backend(model, on_device, num_envs, self.config.qderiv)
+            backend = choose_backend(model, num_envs, self.config.qderiv, on_device)
         if backend == "warp" and self.config.qderiv and (reason := refusal(on_device, "mjx")):
             raise ValueError(
                 f"On warp, qderiv is MJX-JAX's, which cannot run this model: {reason}."

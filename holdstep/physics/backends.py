@@ -36,10 +36,13 @@ def make_engine(model: mujoco.MjModel, backend: str, keyframe: Keyframe = None) 
 
 
 def choose_backend(
-    model: mujoco.MjModel, on_device: mujoco.MjModel, num_envs: int, derivatives: bool
+    model: mujoco.MjModel,
+    num_envs: int,
+    derivatives: bool = False,
+    on_device: mujoco.MjModel | None = None,
 ) -> str:
     """What "auto" stands for. `on_device` is the model as a device would be given it."""
-    if num_envs >= DEVICE_BATCH and (device := _device_for(on_device, derivatives)):
+    if num_envs >= DEVICE_BATCH and (device := _device_for(on_device or model, derivatives)):
         return device
     if num_envs >= SIMD_BATCH and suits_simd(model):
         from holdstep.physics.kernels import compiler_refusal

@@ -17,7 +17,7 @@ from benchmarks.robots import DISTURBED, WEAK, walk
 from holdstep import Sensor
 from holdstep.estimators import Kalman, Observer, replay
 from holdstep.physics import rotations
-from holdstep.tasks.go1_joystick import DOWN
+from holdstep.tasks.joystick import DOWN
 from holdstep.train.training import train
 
 POSITIONS = [Sensor("qpos", noise=0.001)]

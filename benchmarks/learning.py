@@ -1,6 +1,5 @@
 """Training: time to a good policy, the tasks' solutions, and training with the loop in place."""
 
-import csv
 import itertools
 import json
 import os
@@ -18,6 +17,7 @@ import holdstep
 from benchmarks.common import rounded, run_sections, table, with_interval
 from holdstep.envs.registration import holdstep_ids
 from holdstep.evaluation.report import Report, bootstrap
+from holdstep.storage.runs import Run
 from holdstep.train.settings import ALGORITHMS, settings_for
 from holdstep.train.training import train
 
@@ -44,10 +44,10 @@ def seconds_to_target(task: str, backend: str, seed: int) -> tuple[float, float]
             command + options.split(), check=True, capture_output=True, env=os.environ | caches
         )
         elapsed = time.perf_counter() - began
-        log = list(csv.DictReader(Path(folder, "run", "progress.csv").read_text().splitlines()))
-    if float(log[-1]["return"]) < TARGETS[task]:
+        log = Run.open(Path(folder, "run")).progress()
+    if log[-1]["return"] < TARGETS[task]:
         return np.inf, np.inf
-    return round(elapsed, 1), round(float(log[-1]["seconds"]) - float(log[0]["seconds"]), 1)
+    return round(elapsed, 1), round(log[-1]["seconds"] - log[0]["seconds"], 1)
 
 
 def ours(args: Namespace) -> None:

@@ -3,7 +3,6 @@
 Runs go into the folder --runs, and one that is there already is used as it is.
 """
 
-import csv
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -31,8 +30,8 @@ ROUGH = {"terrain": "rough", "sensors": "realistic", "reward_terms": True}
 
 def trained(folder: Path, task: str, **keywords: Any) -> Run:
     run = Run.open(folder) if folder.exists() else train(task, folder, "ppo-jax", **keywords)
-    *_, last = csv.DictReader((folder / "progress.csv").read_text().splitlines())
-    print(f"{int(last['steps']):,} steps in {float(last['seconds']) / 60:.0f} minutes.\n")
+    last = run.progress()[-1]
+    print(f"{last['steps']:,} steps in {last['seconds'] / 60:.0f} minutes.\n")
     return run
 
 

@@ -52,6 +52,22 @@ def test_a_callback_sets_the_curriculum_and_stops_the_run_and_the_best_is_kept(
     assert holdstep.evaluate(run.best, episodes=1).mean == 2
 
 
+def test_a_lucky_first_few_episodes_do_not_bar_a_later_best_policy(tmp_path, registered):
+    def pay_less(status):
+        status.curriculum["pay"] = 1.0 if status.steps < 96 else 2.0
+
+    # Eight episodes end in each update, so the first two rows are of too few.
+    settings = TINY | {"num_envs": 2, "rollout": 8, "minibatch": 16}
+    given = {"settings": settings, "callback": pay_less}
+    task = registered(Paid)
+    train(task, tmp_path, "ppo-jax", 96, backend="cpu", curriculum={"pay": 3.0}, **given)
+    run = train(task, tmp_path, steps=192, resume=True, **given)
+    returns = dict(log_of(tmp_path))
+    assert returns[16] == 6
+    assert run.load(best=True)[0] == 96 + 3 * 16  # the resumed run's first row of 20 episodes
+    assert returns[144] == pytest.approx((4 * 6 + 16 * 4) / 20)
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
@@ -73,6 +89,12 @@ def test_compare_groups_the_seeds_and_gives_their_interquartile_mean(runs, tmp_p
     assert "needs 3 seeds" in capsys.readouterr().out
     assert len((tmp_path / "compare.csv").read_text().splitlines()) == 6
     assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_group_is_named_for_its_env_keywords_and_not_for_its_algorithms_defaults(runs, tmp_path):
+    train("CartPole", tmp_path, "sac", 32, history=3, backend="cpu")
+    names = {group.name for group in holdstep.compare([runs[0], tmp_path], 1).groups}
+    assert names == {"algo=ppo, history=0", "algo=sac, history=3"}
 
 
 def test_a_copy_of_a_run_is_not_another_seed(runs, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import holdstep
 from holdstep import Dynamics, Sensor
-from holdstep.physics.backends import choose_backend
+from holdstep.physics.backends import host_backend
 from tests.helpers import custom, model_of, python, slider_xml
 
 RANDOM = {
@@ -104,8 +104,8 @@ def test_a_diverging_lane_is_flagged_and_harms_no_other():
 
 def test_auto_takes_it_for_a_batch_whose_contacts_are_mujocos():
     hopper = holdstep.make("Hopper").model
-    assert [choose_backend(hopper, n) for n in (1, 256)] == ["cpu", "simd"]
-    assert choose_backend(model_of(BOX), 256) == "cpu"
+    assert [host_backend(hopper, n) for n in (1, 256)] == ["cpu", "simd"]
+    assert host_backend(model_of(BOX), 256) == "cpu"
     assert holdstep.make("FlexCarry", 64, backend="auto").backend == "cpu"
 
 

@@ -23,6 +23,7 @@ SWEEPS = {
     "untold_delay": "sensor delay that the estimator is not told of",
     "overstated_delay": "sensor delay that it is told of in error",
 }
+FOREIGN_SWEEPS = ("sensor_delay", "action_delay", "inference_time")  # the rest need a belief
 
 
 class Robots(NamedTuple):

@@ -24,7 +24,13 @@ from holdstep.evaluation.audit_grid import (
     with_hardware,
 )
 from holdstep.evaluation.audit_result import KEEP, Audit, Cell
-from holdstep.evaluation.audit_robots import SWEEPS, Robots, robots_of, with_exact_model
+from holdstep.evaluation.audit_robots import (
+    FOREIGN_SWEEPS,
+    SWEEPS,
+    Robots,
+    robots_of,
+    with_exact_model,
+)
 from holdstep.evaluation.evaluating import run_episodes
 from holdstep.evaluation.factories import EnvSource
 from holdstep.evaluation.gym_episodes import open_episodes
@@ -68,7 +74,7 @@ def audit(
     if estimators is None and env_keywords.get("estimator") is not None:
         estimators = [as_estimator(env_keywords["estimator"])]
     asked = setup_for(loaded.policy, env, env_keywords)
-    checks.choose("sweep", sweep, list(SWEEPS)[:3] if asked.is_foreign else SWEEPS)
+    checks.choose("sweep", sweep, FOREIGN_SWEEPS if asked.is_foreign else SWEEPS)
     if exact_model and (env_keywords.get("randomize") or {}).keys() - {"pushes"}:
         raise ValueError("exact_model leaves no room for randomize, but for its pushes. Give one.")
     robots = None

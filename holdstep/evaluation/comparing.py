@@ -1,6 +1,6 @@
 """`compare`: runs that differ only in their seed as groups, with intervals over those seeds."""
 
-import csv
+import functools
 import hashlib
 import json
 import os
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -22,7 +22,8 @@ from holdstep.storage.runs import Run
 FEWEST_SEEDS = 3  # for an interval
 
 
-class Group(NamedTuple):
+@dataclass(frozen=True)
+class Group:
     name: str  # what sets it apart from the others
     runs: list[Run]
     scores: np.ndarray  # each run's mean return
@@ -32,7 +33,7 @@ class Group(NamedTuple):
         """The interquartile mean of the scores."""
         return float(interquartile_mean(self.scores))
 
-    @property
+    @functools.cached_property
     def interval(self) -> tuple[float, float] | None:
         """Its 95 % bootstrap interval over the seeds."""
         if len(self.scores) < FEWEST_SEEDS:
@@ -75,7 +76,9 @@ def compare(
     keys = dict.fromkeys(key for own in traits for key in own)
     differing = [key for key in keys if len({own.get(key) for own in traits}) > 1]
     if "algo" in differing:  # whose defaults differ in most settings
-        differing = [key for key in differing if _differs_within_an_algo(key, traits)] + ["algo"]
+        settings = {key for run in opened for key in run.manifest["settings"]}
+        implied = {key for key in settings if not _differs_within_an_algo(key, traits)}
+        differing = [key for key in differing if key not in implied]
     members: dict[str, list[Run]] = defaultdict(list)
     for run, own in zip(opened, traits, strict=True):
         name = ", ".join(f"{key}={own.get(key, 'default')}" for key in differing or ["id"])
@@ -120,7 +123,7 @@ def _digest(content: bytes) -> str:
 
 def _differs_within_an_algo(key: str, traits: list[dict[str, str]]) -> bool:
     pairs = {(own["algo"], own.get(key)) for own in traits}
-    return key == "id" or len(pairs) > len({algo for algo, _ in pairs})
+    return len(pairs) > len({algo for algo, _ in pairs})
 
 
 def _write(result: Comparison, folder: Path) -> None:
@@ -145,8 +148,7 @@ def _write(result: Comparison, folder: Path) -> None:
     for k, group in enumerate(result.groups):
         colour = f"C{k % 10}"
         for run in group.runs:
-            with (run.folder / "progress.csv").open(newline="", encoding="utf-8-sig") as file:
-                log = [(float(row["steps"]), float(row["return"])) for row in csv.DictReader(file)]
+            log = [(row["steps"], row["return"]) for row in run.progress()]
             curves.plot(*np.reshape(log, (-1, 2)).T, color=colour, alpha=0.6, linewidth=1)
         scores.plot(group.scores, [-k] * len(group.scores), "|", color=colour)
         scores.plot(

@@ -156,6 +156,11 @@ class Figures:
             "force_limit", *own, "N" if slides else "N m", limit, 1e-6, 0.3 if limited else 30.0
         )
 
+    @property
+    def unlimited(self) -> np.ndarray:
+        """Which figures are force limits that the model does not have."""
+        return self.values(self.nominal) > UNLIMITED / 2
+
     def limit_of(self, actuator: int) -> tuple[str, int]:
         """The field and the row of the limit that this actuator's force meets."""
         model = self.model

@@ -6,7 +6,7 @@ keeps its own winners, and all joints share each rollout.
 
 import numpy as np
 
-from holdstep.identification.figures import JOINT_FIELDS, OFFSETS, UNLIMITED, Figures
+from holdstep.identification.figures import JOINT_FIELDS, OFFSETS, Figures
 from holdstep.identification.problem import Problem
 from holdstep.loop.describe import ctrl_meaning
 
@@ -24,7 +24,7 @@ def searched(problem: Problem, best: np.ndarray, free: np.ndarray, peaks: np.nda
     )
     x[POPULATION // 4 :] = _as_servos(problem, x[POPULATION // 4 :], peaks, rng)
     limits = figures.coordinates(peaks * rng.uniform(0.5, 1.5, x.shape))
-    x = np.where(figures.values(figures.nominal) > UNLIMITED / 2, limits, x)
+    x = np.where(figures.unlimited, limits, x)
     x = np.where(varied, np.clip(x, figures.low, figures.high), best)
     costs = problem.costs_by_joint(x)
     columns = np.arange(len(best))

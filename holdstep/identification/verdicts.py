@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from holdstep.identification.figures import OPTIONAL, UNLIMITED, Figures
+from holdstep.identification.figures import OPTIONAL, Figures
 from holdstep.identification.problem import Linearised
 
 _VAGUE_LIMIT = 0.2  # a standard deviation of the logarithm of a force limit
@@ -53,7 +53,7 @@ def without_the_unshown(
     The others follow to first order. So of two that can stand in for each other, one remains.
     """
     optional = figures.are(*OPTIONAL)
-    is_new_limit = figures.values(figures.nominal) > UNLIMITED / 2
+    is_new_limit = figures.unlimited
     kept = np.zeros(len(x), bool)
     while True:
         spread = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))

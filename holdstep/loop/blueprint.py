@@ -19,7 +19,7 @@ from holdstep.loop.hardware import Hardware, check_same_sizes
 from holdstep.loop.randomize import Randomizer
 from holdstep.loop.rates import resolve_clock
 from holdstep.physics.arrays import Array
-from holdstep.physics.backends import DEVICE_BATCH, choose_backend
+from holdstep.physics.backends import device_backend, host_backend
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.keyframes import describe_start, find_keyframe
 from holdstep.physics.model import ctrl_delay, load_model, set_integrator
@@ -158,12 +158,12 @@ class Blueprint:
         if solver and model.opt.solver == int(mujoco.mjtSolver.mjSOL_PGS):
             on_device = copy.copy(model)
             on_device.opt.solver = getattr(mujoco.mjtSolver, f"mjSOL_{solver.upper()}")
-        if self.config.cameras:
-            if backend in DEVICES:
-                raise ValueError(f"The {backend} backend has no Camera. Use 'cpu' or 'simd'.")
-            num_envs = min(num_envs, DEVICE_BATCH - 1)
+        if self.config.cameras and backend in DEVICES:
+            raise ValueError(f"The {backend} backend has no Camera. Use 'cpu' or 'simd'.")
         if backend == "auto":
-            backend = choose_backend(model, num_envs, self.config.qderiv, on_device)
+            may_use = not self.config.cameras
+            device = may_use and device_backend(on_device, num_envs, self.config.qderiv)
+            backend = device or host_backend(model, num_envs)
         if backend == "warp" and self.config.qderiv and (reason := refusal(on_device, "mjx")):
             raise ValueError(
                 f"On warp, qderiv is MJX-JAX's, which cannot run this model: {reason}."

@@ -35,15 +35,8 @@ def make_engine(model: mujoco.MjModel, backend: str, keyframe: Keyframe = None) 
     return engines[backend](model, keyframe)
 
 
-def choose_backend(
-    model: mujoco.MjModel,
-    num_envs: int,
-    derivatives: bool = False,
-    on_device: mujoco.MjModel | None = None,
-) -> str:
-    """What "auto" stands for. `on_device` is the model as a device would be given it."""
-    if num_envs >= DEVICE_BATCH and (device := _device_for(on_device or model, derivatives)):
-        return device
+def host_backend(model: mujoco.MjModel, num_envs: int) -> str:
+    """What "auto" stands for where `device_backend` finds nothing."""
     if num_envs >= SIMD_BATCH and suits_simd(model):
         from holdstep.physics.kernels import compiler_refusal
 
@@ -63,7 +56,10 @@ def _has_round_contacts(model: mujoco.MjModel) -> bool:
     return is_disabled(model, "CONTACT") or set(model.geom_type[collides]) <= _ROUND
 
 
-def _device_for(model: mujoco.MjModel, derivatives: bool) -> str | None:
+def device_backend(model: mujoco.MjModel, num_envs: int, derivatives: bool) -> str | None:
+    """What "auto" stands for, if an accelerator suits this batch."""
+    if num_envs < DEVICE_BATCH:
+        return None
     import jax
 
     # Warp takes its derivatives from MJX-JAX.

@@ -1,6 +1,8 @@
 """The run folder. docs/training.md gives its format."""
 
 import contextlib
+import csv
+import math
 import os
 import zipfile
 from collections.abc import Iterator
@@ -60,6 +62,18 @@ class Run:
         write_atomically(self.folder / "run.json", to_json(self.manifest))
 
     @property
+    def progress_file(self) -> Path:
+        return self.folder / "progress.csv"
+
+    def progress(self) -> list[dict[str, float]]:
+        """The rows of the training log, without their empty cells."""
+        if not self.progress_file.is_file():
+            return []
+        with self.progress_file.open(newline="", encoding="utf-8-sig") as file:
+            rows = [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+        return [row | {"steps": int(row["steps"])} for row in rows]
+
+    @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.npz"
 
@@ -73,31 +87,44 @@ class Run:
         """The policy whose training episodes had the highest mean return."""
         return self.folder / "best.npz"
 
-    def save_best(self, steps: int, network: Network) -> None:
-        write_arrays(self.best, {"steps": steps, **network.to_arrays()})
+    def save_best(self, steps: int, network: Network, mean_return: float) -> None:
+        write_arrays(self.best, {"steps": steps, "return": mean_return, **network.to_arrays()})
+
+    def best_return(self) -> float:
+        """What a policy must beat to replace `best`."""
+        if not self.best.is_file():
+            return -math.inf
+        with _arrays_of(self.best) as arrays:
+            return float(arrays.get("return", -math.inf))
 
     def load(self, best: bool = False) -> tuple[int, Network, dict[str, np.ndarray]]:
         """The steps, the policy and the learner. `best` has no learner."""
         path = self.best if best else self.checkpoint
         if not path.is_file():
             raise FileNotFoundError(f"{self.folder} has no {path.name}. Train it with --resume.")
-        try:
-            with np.load(path, allow_pickle=False) as file:
-                arrays = dict(file)
+        with _arrays_of(path) as arrays:
             learner = {
                 name.removeprefix("learner/"): value
                 for name, value in arrays.items()
                 if name.startswith("learner/")
             }
             return int(arrays["steps"]), Network.from_arrays(arrays), learner
-        except (
-            ValueError,
-            KeyError,
-            EOFError,
-            TypeError,
-            NotImplementedError,
-            zipfile.BadZipFile,
-        ) as error:
-            raise ValueError(
-                f"{path} is damaged ({type(error).__name__}). Restore it from a copy."
-            ) from None
+
+
+@contextlib.contextmanager
+def _arrays_of(path: Path) -> Iterator[dict[str, np.ndarray]]:
+    """An error in reading them, or in using them, is put down to the file."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            yield dict(file)
+    except (
+        ValueError,
+        KeyError,
+        EOFError,
+        TypeError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise ValueError(
+            f"{path} is damaged ({type(error).__name__}). Restore it from a copy."
+        ) from None

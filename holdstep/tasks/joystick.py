@@ -190,10 +190,13 @@ class Joystick(NormalisedTask):
         posture = 2 * tilt + 0.5 * after.once(self.velocity_imu)[:, 2] ** 2
         return velocity + 0.5 * turning - posture - 0.01 * squares(action)
 
+    def _squared_miss(self, after: View, goal: Array) -> Array:
+        return squares(after.once(self.velocity_imu)[:, :2] - goal[:, :2])
+
     def _tracking(self, after: View, goal: Array) -> tuple[Array, Array]:
         xp = after.xp
         return (
-            xp.exp(-4 * squares(after.once(self.velocity_imu)[:, :2] - goal[:, :2])),
+            xp.exp(-4 * self._squared_miss(after, goal)),
             xp.exp(-4 * (after.qvel[:, 5] - goal[:, 2]) ** 2),
         )
 
@@ -235,9 +238,7 @@ class Joystick(NormalisedTask):
         return is_tipped | is_outside | (z - self.ground.height(after.xp, x, y) < self.lowest)
 
     def success(self, after: View, goal: Array) -> Array:
-        return ~self.terminated(after) & (
-            squares(after.once(self.velocity_imu)[:, :2] - goal[:, :2]) < 0.25**2
-        )
+        return ~self.terminated(after) & (self._squared_miss(after, goal) < 0.25**2)
 
     def labels_of_base(self) -> list[Entry]:
         return [

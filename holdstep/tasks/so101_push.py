@@ -83,7 +83,7 @@ class SO101Push(NormalisedTask):
         distance = xp.sqrt(squares(way) + 1e-12)
         behind = xp.concatenate([-_BEHIND * way / distance[:, None], 0 * way[:, :1]], axis=1)
         gap = xp.sqrt(squares(after.site_xpos[:, self._tip] - after.qpos[:, 6:9] - behind) + 1e-12)
-        is_there = distance < REACHED
+        is_there = self.success(after, goal)
         return {
             "closeness": 1 - xp.tanh(distance / 0.06),
             "reached": xp.ones(len(gap)) * is_there,
@@ -92,10 +92,10 @@ class SO101Push(NormalisedTask):
         }
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
-        return (squares(achieved_goal - desired_goal) < REACHED**2) - 1.0
+        return _has_reached(achieved_goal, desired_goal) - 1.0
 
     def success(self, after: View, goal: Array) -> Array:
-        return squares(after.qpos[:, 6:8] - goal) < REACHED**2
+        return _has_reached(after.qpos[:, 6:8], goal)
 
     def marker(self, goal: np.ndarray) -> np.ndarray:
         return np.append(goal, 0.005)
@@ -122,3 +122,7 @@ class SO101Push(NormalisedTask):
             noise=0.002,
         )
         return Profile((encoders, tracker), Link(delay=(0.0, 0.012)), "observer")
+
+
+def _has_reached(block: Array, goal: Array) -> Array:
+    return squares(block - goal) < REACHED**2

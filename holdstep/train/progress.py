@@ -1,7 +1,6 @@
 """What training reports as it goes: a bar, CSV and TensorBoard logs, checkpoints and a curve."""
 
 import collections
-import csv
 import shlex
 import sys
 import time
@@ -67,16 +66,14 @@ class Progress:
         self._snapshot = snapshot
         self._period = job.checkpoint_seconds
         self._saved_at = time.monotonic()
-        self._file = self.run.folder / "progress.csv"
-        self._rows = self._rows_up_to(job.first)
+        self._rows = [row for row in self.run.progress() if row["steps"] <= job.first]
         self._began = time.monotonic() - (self._rows[-1]["seconds"] if self._rows else 0)
         self._recent: collections.deque[tuple[float, float]] = collections.deque(maxlen=RECENT)
         self._ended = self._diverged = 0
         self._callback = job.callback
         self.curriculum: dict[str, ArrayLike] = {}  # what the callback has just set
         self._terms: dict[str, float] = {}
-        earlier = [row["return"] for row in self._rows if self.run.best.exists()]
-        self._best_return = max(earlier, default=-np.inf)
+        self._best_return = self.run.best_return()
         self._best: tuple[int, Network] | None = None  # until it is saved
         self._board = Writer(str(self.run.folder / "tensorboard"))
         self._bar = tqdm(
@@ -107,13 +104,6 @@ class Progress:
             )
         if kind is None:
             self._draw()
-
-    def _rows_up_to(self, steps: int) -> list[dict[str, float]]:
-        if not self._file.is_file():
-            return []
-        with self._file.open(newline="", encoding="utf-8-sig") as file:
-            rows = [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
-        return [row | {"steps": int(row["steps"])} for row in rows if row["steps"] <= steps]
 
     def report(self, steps: int, ended: Ended) -> bool:
         """Take in the episodes that have ended since the last report. Returns whether to go on."""
@@ -155,14 +145,14 @@ class Progress:
         network, learner = self._snapshot()
         self.run.save(self.steps, network, learner)
         if self._best or self._best_return == -np.inf:
-            self.run.save_best(*self._best or (self.steps, network))
+            self.run.save_best(*self._best or (self.steps, network), self._best_return)
             self._best = None
         columns = list(dict.fromkeys([*_COLUMNS, *(name for row in self._rows for name in row)]))
         cells = [
             [row.get(name, 0 if name == "diverged" else "") for name in columns]
             for row in self._rows
         ]
-        write_atomically(self._file, to_csv([columns, *cells]))
+        write_atomically(self.run.progress_file, to_csv([columns, *cells]))
         self._board.flush()
         self._saved_at = time.monotonic()
 

@@ -9,6 +9,7 @@ import pytest
 
 import holdstep
 from holdstep import Dynamics, Sensor, parts
+from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.refusals import refusal
 from tests.force_models import (
     C_ONLY,
@@ -166,6 +167,28 @@ def test_warp_prints_nothing_and_has_no_callback_that_would_keep_it_from_the_cac
     assert "debug_callback" not in str(jax.make_jaxpr(fenv.step)(state, action))
     assert "iterations" not in capfd.readouterr().out
     assert fenv.tick.engine.placed_for(2)[0].opt._impl.graph_mode.name == "NONE"
+
+
+def test_a_sparse_reset_computes_an_eighth_of_the_rows_at_a_time_and_gives_all_that_are_asked():
+    sizes = []
+
+    def doubled(rows):
+        sizes.append(len(rows["x"]))
+        return {"x": 2 * rows["x"], "empty": rows["empty"]}
+
+    sparsely = jax.jit(lambda mask, rows, old: DeviceFlow().sparsely(mask, doubled, rows, old))
+    rng = np.random.default_rng(0)
+    for share in (0, 0.02, 0.3, 1):
+        mask = rng.random(96) < share
+        new, old = ({"x": x, "empty": x[:, :0]} for x in rng.integers(99, size=(2, 96, 3)))
+        expected = np.where(mask[:, None], 2 * new["x"], old["x"])
+        np.testing.assert_array_equal(sparsely(mask, new, old)["x"], expected)
+    assert sizes == [12]
+
+
+def test_mjx_restarts_a_batch_with_derived_fields_as_cpu_does():
+    keywords = {"episode_seconds": 0.06, "sensor_delay": 0.01, "randomize": {"mass": (0.9, 1.1)}}
+    assert_agree(lambda **k: make("Reacher", 32, **keywords, **k), "mjx", 9, 1e-4)
 
 
 def test_the_functional_env_scans_with_no_transfer_and_no_recompilation():

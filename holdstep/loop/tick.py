@@ -328,7 +328,8 @@ class Tick(Stepping):
             fresh = self.reset_cache.covering(keys, state.curriculum, mask)
             return self.flow.merge(mask, fresh, state)
         given = keys, start, state.curriculum
-        return self.flow.masked(mask, lambda rows: self.reset(*rows), given, state)
+        masked = self.flow.sparsely if self._needs else self.flow.masked  # by a forward pass's cost
+        return masked(mask, lambda rows: self.reset(*rows), given, state)
 
     def moved_to(self, state: EnvState, sim: Array) -> EnvState:
         """`state` with its physics put at `sim`. The sensors will see that as a jump."""

@@ -84,6 +84,12 @@ class Flow:
         new = compute(tree_map(lambda x: x[rows], inputs))
         return tree_map(lambda whole, part: _with_rows(whole, rows, part), old, new)
 
+    def sparsely[Tree](
+        self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree
+    ) -> Tree:
+        """`masked`, for a costly `compute` and a mask that is mostly false."""
+        return self.masked(mask, compute, inputs, old)
+
     def merge[Tree](self, mask: Array, chosen: Tree, other: Tree) -> Tree:
         """Rows of `chosen` where `mask` (n,) holds, else rows of `other`."""
         (rows,) = mask.nonzero()

@@ -102,7 +102,7 @@ class MjxEngine(Engine):
         self._differentiable = differentiable
         self._placed: dict[Any, tuple[Any, Any]] = {}
         self._has_chains = self.backend != "warp" and closed_chain_rows(model) > 0
-        self.physics = MjxStep(model) if self.backend != "warp" else mjx
+        self.physics = MjxStep(model, differentiable) if self.backend != "warp" else mjx
         # Jitted so that a tick which steps or derives in several places traces each only once.
         self._step = jax.jit(self.step_one)
         self._forward = jax.jit(self.physics.forward)

@@ -11,6 +11,9 @@ import platformdirs
 
 from holdstep.physics.arrays import Array, Flow, as_numpy, tree_map
 
+GROUP = 32  # neighbouring rows
+TAKEN = 4  # of them in one round of `sparsely`
+
 
 def cache_programs() -> None:
     """Keep compiled programs on disk for later processes, unless the user chose a place."""
@@ -51,6 +54,24 @@ class DeviceFlow(Flow):
     ) -> Tree:
         return jax.lax.cond(mask.any(), lambda: self.merge(mask, compute(inputs), old), lambda: old)
 
+    def sparsely[Tree](
+        self, mask: Array, compute: Callable[[Any], Tree], inputs: Any, old: Tree
+    ) -> Tree:
+        """In rounds, each of a few rows from every group. So no row crosses between shards."""
+        if len(mask) % GROUP:
+            return self.masked(mask, compute, inputs, old)
+
+        def one_round(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+            left, result = carry
+            chosen = jnp.argsort(~left, axis=1)[:, :TAKEN]
+            rank = left.cumsum(axis=1) - 1
+            now = left & (rank < TAKEN)
+            new = _from_groups(compute(_from_groups(inputs, chosen)), rank.clip(0, TAKEN - 1))
+            return left & ~now, self.merge(now.ravel(), new, result)
+
+        first = mask.reshape(-1, GROUP), old
+        return jax.lax.while_loop(lambda carry: carry[0].any(), one_round, first)[1]
+
     def merge[Tree](self, mask: Array, chosen: Tree, other: Tree) -> Tree:
         def where(a: Array, b: Array) -> Array:
             return jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
@@ -87,6 +108,17 @@ class DeviceFlow(Flow):
 
     def to_host[Tree](self, tree: Tree) -> Tree:
         return tree_map(as_numpy, jax.device_get(tree))
+
+
+def _from_groups[Tree](tree: Tree, places: Array) -> Tree:
+    """The rows at `places`, which has a line of indices for each equal group of rows."""
+
+    def taken(array: Array) -> Array:
+        groups = array.reshape(len(places), len(array) // len(places), *array.shape[1:])
+        rows = jax.vmap(lambda group, own: group[own])(groups, places)
+        return rows.reshape(places.size, *array.shape[1:])
+
+    return tree_map(taken, tree)
 
 
 def _swap(array: Array) -> Array:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,69 +15,10 @@ from holdstep.compiler.kernel import Code
 from holdstep.physics.arrays import Array
 from holdstep.physics.device import MOVING, MjxEngine, library_refusal, with_fields
 from holdstep.physics.engine import INTEGRATION
-from holdstep.physics.mjx_step import PATCHING
 from holdstep.physics.model import disabled
+from holdstep.physics.solver import stopping_solver
 
-from mujoco.mjx._src import solver  # isort: skip  # after `device`, which silences its import
-
-LEAST_TOLERANCE = 1e-6  # float32 cannot see a smaller improvement, so the solver would idle
-_ROUNDING = 2e-7  # relative, of a sum in float32
 Shapes = dict[str, tuple[int, ...]]
-
-
-def _line_search(cond: Callable[..., Any], body: Callable[..., Any], first: Any, _: int) -> Any:
-    """MJX's loop is a scan that always runs to its limit, so that it has a derivative.
-
-    This one stops, and it does not look for a gain that is lost in the rounding of the cost.
-    """
-    start = jax.tree.map(lambda lo, hi: jnp.where(first.lo.alpha == 0, lo, hi), first.lo, first.hi)
-    gain = start.deriv_0**2 / (2 * start.deriv_1)
-    matters = gain > _ROUNDING * abs(start.cost)
-    return jax.lax.while_loop(lambda bracket: cond(bracket) & matters, body, first)
-
-
-def _solve(model: Any, data: Any, original: Callable[..., Any] = solver.solve) -> Any:
-    """MJX's Newton solver, with its steps in another order.
-
-    MJX ends each iteration with the next search direction, so the last Hessian is never used. Here
-    an iteration starts with it. An env whose cost is NaN stops at once, and holds up no other.
-    """
-    options = model.opt
-    if (
-        options.solver != mujoco.mjtSolver.mjSOL_NEWTON
-        or options.iterations == 1
-        or model._impl.ncap
-    ):
-        return original(model, data)
-
-    def starting_at(qacc: Array) -> Any:
-        return solver.Context.create(model, data.replace(qacc=qacc), grad=False)
-
-    def goes_on(context: Any) -> Array:
-        gradient = jnp.linalg.norm(context.Ma - data.qfrc_smooth - context.qfrc_constraint)
-        least = options.tolerance * solver._trace_m(model, data)
-        improves = (context.prev_cost - context.cost >= least) & (gradient >= least)
-        return improves & (context.solver_niter < options.iterations)
-
-    def iterate(context: Any) -> Any:
-        context = solver._update_gradient(model, data, context)
-        context = solver._linesearch(model, data, context.replace(search=-context.Mgrad))
-        context = solver._update_constraint(model, data, context)
-        return context.replace(solver_niter=context.solver_niter + 1)
-
-    first = starting_at(data.qacc_smooth)
-    if not options.disableflags & mujoco.mjtDisableBit.mjDSBL_WARMSTART:
-        warm = starting_at(data.qacc_warmstart)
-        is_better = warm.cost < first.cost
-        first = jax.tree.map(lambda a, b: jnp.where(is_better, a, b), warm, first)
-    last = jax.lax.while_loop(goes_on, iterate, first)
-    return data.tree_replace(
-        {
-            "qacc": last.qacc,
-            "qfrc_constraint": last.qfrc_constraint,
-            "_impl.efc_force": last.efc_force,
-        }
-    )
 
 
 class _OneEnv:
@@ -89,7 +29,6 @@ class _OneEnv:
     ) -> None:
         model = copy.copy(model) if sensors else disabled(model, "SENSOR")
         model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # the compiler finds the zeros
-        model.opt.tolerance = max(model.opt.tolerance, LEAST_TOLERANCE)
         if reason := library_refusal(model, "mjx"):
             raise Unsupported(reason)
         self.engine = MjxEngine(model, differentiable=differentiable)
@@ -116,7 +55,7 @@ class _OneEnv:
         size = mujoco.mj_stateSize(self.engine.model, INTEGRATION)
         params = [np.zeros(shape, np.float32) for shape in self._params.values()]
         examples = [np.zeros(size, np.float32), *more, *params]
-        with PATCHING, mock.patch.multiple(solver, _while_loop_scan=_line_search, solve=_solve):
+        with stopping_solver():
             return (ptx if backend == "cuda" else building).build(function, examples, **scan)
 
 

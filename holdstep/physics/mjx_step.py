@@ -9,7 +9,6 @@ that is. Without that, a sliding foot of Ant feels another force.
 """
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -23,9 +22,9 @@ from mujoco.mjx._src import collision_driver, collision_primitive, solver
 from holdstep.physics.arrays import Array
 from holdstep.physics.manifold import Manifold
 from holdstep.physics.model import closed_chain_rows, integrator_name, standalone_free_dofs
+from holdstep.physics.solver import PATCHING, stopping_solver
 
 _PLANE_CAPSULE = mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_CAPSULE
-PATCHING = threading.RLock()  # held while a part of MJX is replaced
 
 
 def _plane_capsule(model: mjx.Model, data: mjx.Data, key: Any, geoms: Array) -> tuple[Array, ...]:
@@ -52,7 +51,10 @@ def _with_mujocos_contacts() -> Iterator[None]:
 class MjxStep:
     """`forward` and `step` in place of MJX's."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
+    def __init__(self, model: mujoco.MjModel, differentiable: bool = False) -> None:
+        # With one iteration MJX's own solver has no loop, and so has a gradient in reverse mode.
+        keeps_own = differentiable or model.opt.iterations == 1
+        self._solver = contextlib.nullcontext if keeps_own else stopping_solver
         self._rows = closed_chain_rows(model)
         self._positions = Manifold.of_joints(model.jnt_type)
         self._integrator = integrator_name(model)
@@ -63,7 +65,8 @@ class MjxStep:
     @_with_mujocos_contacts()
     def step(self, model: mjx.Model, data: mjx.Data) -> mjx.Data:
         if self._integrator == "rk4":
-            return mjx.step(model, data)
+            with self._solver():
+                return mjx.step(model, data)
         data = self.forward(model, data)
         if self._integrator == "euler":
             return mjx.euler(model, data)
@@ -93,9 +96,10 @@ class MjxStep:
 
     @_with_mujocos_contacts()
     def forward(self, model: mjx.Model, data: mjx.Data) -> mjx.Data:
-        if not self._rows:
-            return mjx.forward(model, data)
+        with self._solver():
+            return (self._forward_with_chains if self._rows else mjx.forward)(model, data)
 
+    def _forward_with_chains(self, model: mjx.Model, data: mjx.Data) -> mjx.Data:
         def opening_speed(time: Array) -> Array:
             moved = data.replace(qpos=self._positions.plus(jnp, data.qpos, time * data.qvel))
             moved = mjx.make_constraint(model, mjx.com_pos(model, mjx.kinematics(model, moved)))
@@ -110,7 +114,7 @@ class MjxStep:
             mjx.sensor_vel,
             mjx.fwd_actuation,
             mjx.fwd_acceleration,
-            solver.solve,  # not mjx.solve, so that `kernel_steps` can replace it
+            solver.solve,  # not mjx.solve, so that `stopping_solver` can replace it
             mjx.sensor_acc,
         ):
             after = stage(model, after)

@@ -17,7 +17,8 @@ def trained(envs: Any, iterations: int, recurrent: bool = False) -> OnPolicyRunn
         "num_steps_per_env": 24,
         "save_interval": 100,
         "obs_groups": {"actor": ["policy"], "critic": ["policy", "privileged"]},
-        "algorithm": {"class_name": "PPO", "gamma": 0.98, "entropy_coef": 0.0},
+        # The default schedule raises the rate tenfold once no env falls, and then loses the policy.
+        "algorithm": {"class_name": "PPO", "schedule": "fixed", "entropy_coef": 0.0},
         "actor": actor,
         "critic": network
         | {"class_name": actor["class_name"]}

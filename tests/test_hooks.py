@@ -360,3 +360,15 @@ def test_a_model_may_be_an_mjspec(tmp_path):
     for same in (env, gym.make(env.spec), pickle.loads(pickle.dumps(env))):
         assert run(same, np.ones((5, 1)))["qvel"][-1, 0] == pytest.approx(0.1 / np.pi, rel=1e-12)
     assert holdstep.Runtime(out).task.model.body_mass[1] == np.pi
+
+
+def test_custom_takes_the_meaning_of_its_action_as_keywords():
+    scaled = {"to_ctrl": lambda action: 0.25 + 0.5 * action, "action_bounds": (-1, 1)}
+    envs = custom(slider_xml(), 2, **scaled)
+    envs.reset(seed=0)
+    assert envs.single_action_space == gym.spaces.Box(-1, 1, (1,), envs.single_action_space.dtype)
+    np.testing.assert_allclose(envs.step([[0.5], [-3.0]])[4]["ctrl"], [[0.5], [-0.25]])
+    with pytest.raises(ValueError, match="action_bounds"):
+        custom(slider_xml(), to_ctrl=scaled["to_ctrl"])
+    with pytest.raises(ValueError, match="reset gives none"):
+        custom(slider_xml(), observe=lambda view, goal, last_action: goal - np.ones(3))

@@ -161,7 +161,8 @@ def test_streams_at_their_own_rates_give_their_timing_bias_and_resolution(tmp_pa
     assert imu.noise == pytest.approx([0.01] * 3, rel=0.15)
 
 
-def test_a_log_that_the_runtime_records_is_identified(tmp_path):
+@pytest.mark.parametrize("age", [None, 0.01])
+def test_a_log_that_the_runtime_records_is_identified(tmp_path, age):
     (tmp_path / "robot.xml").write_text(SERVO)
     idle = Network(((np.zeros((2, 1)), np.zeros(1)),), "tanh", False, np.zeros(2), np.ones(2), 10, np.array([-3.0]), np.array([3.0]))  # fmt: skip
     loop = {"model": tmp_path / "robot.xml", "control_hz": 100, "sensors": holdstep.Sensor("qpos")}
@@ -170,10 +171,32 @@ def test_a_log_that_the_runtime_records_is_identified(tmp_path):
     rng, ctrl, trace = moved(robot)
     for k, time in enumerate(TIME):
         reading = rng.normal(trace["qpos"][5 * k], 0.001)
+        if age:
+            reading = [(50 + time - age, rng.normal(trace["qpos"][5 * max(k - 1, 0)], 0.001))]
         runtime.step({"qpos": reading}, 50 + time, applied=ctrl[k - 1] if k else None)
     found = holdstep.identify(tmp_path / "logs", tmp_path / "robot.xml", backend="cpu")
     assert found.figure("gain", "servo").value == pytest.approx(15, rel=0.03)
-    assert found.delay.value == pytest.approx(0.012, abs=0.001)
+    assert found.delay.value == pytest.approx(0.012 + (age or 0), abs=0.001)
+    assert found.profile.estimator == "observer"
+
+
+def test_a_reversed_encoder_is_refused_and_a_minus_in_columns_mends_it(tmp_path):
+    rng, ctrl, trace = moved(exact(SERVO.replace('kp="20"', 'kp="15"')))
+    qpos = -rng.normal(trace["qpos"][::5], 0.001)
+    log = write_csv(tmp_path / "log.csv", time=TIME, qpos=qpos, ctrl=ctrl)
+    with pytest.raises(ValueError, match="'swing' reads the opposite"):
+        holdstep.identify(log, spec_of(SERVO))
+    found = holdstep.identify(log, spec_of(SERVO), columns={"qpos": "-qpos1"}, backend="cpu")
+    assert found.figure("gain", "servo").value == pytest.approx(15, rel=0.03)
+
+
+def test_two_encoders_that_are_swapped_are_refused(tmp_path):
+    rng, ctrl, trace = moved(exact(ARM))
+    qpos = rng.normal(trace["qpos"][::5], 0.001)[:, ::-1]
+    with pytest.raises(ValueError, match="follows the target of"):
+        holdstep.identify(
+            write_csv(tmp_path / "log.csv", time=TIME, qpos=qpos, ctrl=ctrl), spec_of(ARM)
+        )
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,22 @@ def test_the_runtime_says_when_and_why_its_estimate_is_in_doubt(tmp_path):
     assert doubts({"qpos": [0.5, 0]}, 60) == ""
 
 
+@pytest.mark.parametrize(("noise", "push", "is_stuck"), [(0, 0.5, True), (0.001, 0.5, False), (0, 0, False)])  # fmt: skip
+def test_a_reading_that_repeats_under_a_changed_command_is_in_doubt(
+    tmp_path, noise, push, is_stuck
+):
+    folder = holdstep.export(linear_policy(), tmp_path / "e", "CartPole", sensors=POSITIONS)
+    robot = holdstep.Runtime(folder)
+    rng = np.random.default_rng(0)
+    trusted = []
+    for tick in range(60):
+        qpos = rng.normal(0, [noise, 0.001])
+        robot.step({"qpos": qpos}, tick * robot.dt, applied=[push * (tick >= 20)])
+        trusted.append(robot.trusted)
+    assert all(trusted[:45]) and trusted[47:] == [not is_stuck] * 13
+    assert ["slide" in doubt and "stuck" in doubt for doubt in robot.doubts] == [True] * is_stuck
+
+
 def test_an_export_keeps_its_belief_and_its_runtime_looks_ahead(tmp_path, mjcf):
     told = mjcf(slider_xml(stiffness=10), "told.xml")
     world = {"model": mjcf(slider_xml(stiffness=12)), "control_hz": 50, "action_delay": 0.05}

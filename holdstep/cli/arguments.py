@@ -144,7 +144,8 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, set[str]]]:
     keyframe(option)
 
     option = command("train", "train a policy into a run folder")
-    option("id")
+    option("id", nargs="?", help="such as CartPole, or module:lab/Task-v0 for your own")
+    option("--env", metavar="ID", help="the same, as the other commands take it")
     option("--out", required=True, metavar="RUN", help="a new folder")
     option("--algo", choices=ALGORITHMS, help="default ppo")
     option("--steps", type=read_value, help="env steps in all; the default depends on the task")

@@ -80,6 +80,8 @@ def _check(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
 def _train(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
     from holdstep.train.training import train
 
+    if (args.id is None) == (args.env is None):
+        raise ValueError("Name the env once, as in: holdstep train CartPole --out RUN")
     if args.hosts:
         import jax
 
@@ -88,7 +90,7 @@ def _train(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
     if "num_envs" in keywords:
         settings["num_envs"] = keywords.pop("num_envs")
     run = train(
-        args.id,
+        args.id or args.env,
         args.out,
         args.algo,
         args.steps,
@@ -99,6 +101,9 @@ def _train(args: argparse.Namespace, keywords: dict[str, Any]) -> None:
         args.checkpoint_seconds,
         **keywords,
     )
+    if rows := run.progress():
+        last = rows[-1]
+        print(f"At {last['steps']:,} steps, training episodes returned {last['return']:.1f}.")
     print(f"The run is in {run.folder}.")
 
 

@@ -17,6 +17,7 @@ from holdstep.deploy.chunks import Answer, Scheduler, inference_ticks
 from holdstep.deploy.onnx_policy import OnnxPolicy
 from holdstep.deploy.pace import LONGEST_GAP, Pace
 from holdstep.deploy.recorder import Recorder
+from holdstep.deploy.stuck import StuckWatch
 from holdstep.estimators.base import Estimate
 from holdstep.estimators.intake import Intake, Past
 from holdstep.estimators.online import OnlineEstimator, Sample
@@ -72,6 +73,11 @@ class Runtime:
         """Start anew: the next `step` needs a reading from every sensor."""
         self._running: tuple[OnlineEstimator, Percept, Array] | None = None
         self._pasts: dict[str, Past] = {}
+        belief = self._blueprint.belief
+        self._watches = {
+            name: StuckWatch(belief.model, channel, belief.link.mean_delay)
+            for name, channel in self._channels.items()
+        }
         self._pace = Pace(self.dt, self.dt)
         self._action = np.zeros((1, len(self._perception.action_bounds[0])))
         self._goal = None if self._perception.goal_size else np.zeros((1, 0))
@@ -107,6 +113,7 @@ class Runtime:
                 found.append(f"{name!r} has been silent for {age:.3g} s")
             if (past := self._pasts[name]).in_a_row > 1:
                 found.append(f"{name!r} gives impossible samples: {past.fault}")
+            found += self._watches[name].doubts(past.time)
         online = self._running[0]
         flags = self._perception.estimator.doubts(online.setup, online.state)
         return found + [reason for reason, holds in flags.items() if holds[0]]
@@ -173,6 +180,9 @@ class Runtime:
             self._running = self._begin(samples, time, wanted)
         else:
             self._running = self._advance(*self._running, samples, time, ticks, wanted, action)
+        ctrl = self._blueprint.hooks("to_ctrl", action)[0]
+        for name in filter(samples.get, samples):
+            self._watches[name].update(time, pasts[name].raw, ctrl)
         self._pace = pace
         self._pasts = pasts
         self._time = time

@@ -80,7 +80,13 @@ def full_id(env_id: str) -> str:
     for candidate in (name, f"holdstep/{name}", f"{name}-v0", f"holdstep/{name}-v0"):
         if candidate in holdstep_ids() or (candidate == name and name in gym.registry):
             return candidate
-    return checks.choose("environment", name, holdstep_ids())
+    try:
+        return checks.choose("environment", name, holdstep_ids())
+    except ValueError as error:
+        raise ValueError(
+            f"{error} For a task of your own, put the module that registers it first, as in "
+            "my_tasks:lab/Arm-v0."
+        ) from None
 
 
 def holdstep_id(env_id: str) -> str:

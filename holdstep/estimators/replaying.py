@@ -22,7 +22,7 @@ from holdstep.physics.arrays import Array
 from holdstep.physics.dynamics import Dynamics
 from holdstep.physics.keyframes import Keyframe
 from holdstep.physics.manifold import Manifold
-from holdstep.physics.model import ModelSource, ctrl_bounds, load_model
+from holdstep.physics.model import ModelSource, actuator_of_ctrl, ctrl_bounds, load_model
 from holdstep.signals.channel import Channel, bind, named_sensors
 from holdstep.signals.profile import Profile, Sensors, profile_of
 from holdstep.signals.sensor import Sensor
@@ -242,11 +242,12 @@ def check_commands(model: mujoco.MjModel, ctrl: Array) -> None:
     beyond = (ctrl < low - 2 * (high - low)) | (ctrl > high + 2 * (high - low))
     if (often := beyond.mean(axis=0) > 0.25).any():
         k = often.argmax()
+        actuator = int(actuator_of_ctrl(model)[k])
         raise ValueError(
-            f"Command {k} reaches {ctrl[abs(ctrl[:, k]).argmax(), k]:.6g}, and is often far "
-            f"outside of its ctrlrange, {low[k]:g} to {high[k]:g}. Give the commands as "
-            "ctrl, or a file's "
-            "unit with --units."
+            f"The command of actuator {model.actuator(actuator).name or actuator!r} reaches "
+            f"{ctrl[abs(ctrl[:, k]).argmax(), k]:.6g}, and is often far outside of its ctrlrange, "
+            f"{low[k]:g} to {high[k]:g}. Give the commands as ctrl, or a file's unit as in "
+            "--units ctrl=deg."
         )
 
 

@@ -62,7 +62,7 @@ def write_audit(audit: Audit, out: str | os.PathLike[str]) -> None:
 
 
 def draw(audit: Audit) -> Figure:
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    figure = Figure(figsize=(9, 4.4), layout="constrained")
     grid, effects = figure.subplots(1, 2, width_ratios=(5, 2))
     places = np.arange(len(audit.delays))
     several = len({noise for _, noise in audit.rows}) > 1
@@ -81,7 +81,8 @@ def draw(audit: Audit) -> Figure:
     grid.set_ylim(bottom=min(0, grid.get_ylim()[0]))
     grid.set_title(f"{audit.policy} on {audit.env}", parse_math=False, fontsize="medium")
     title = "delay margin" + " (with the exact model)" * bool(audit.exact_model)
-    for text in grid.legend(title=title, loc="lower left", fontsize="small").get_texts():
+    legend = figure.legend(title=title, loc="outside lower center", ncols=3, fontsize="small")
+    for text in legend.get_texts():
         text.set_parse_math(False)
     effects.barh(
         list(audit.costs)[::-1], [100 * cost for cost in audit.costs.values()][::-1], color="grey"

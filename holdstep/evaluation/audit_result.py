@@ -116,11 +116,12 @@ class Audit:
     def verdict(self) -> str:
         """A sentence on the effect that costs most."""
         estimator, delay, noise = self.effects_at
-        where = f"With {estimator}, and {milliseconds(delay)} and noise {noise:g} added,"
+        added = f"{milliseconds(delay)} of added delay" + f" and {noise:g} of noise" * bool(noise)
+        where = f"Each effect was also tried alone, with {estimator} at {added}:"
         if self.costliest is None:
-            return f"{where} no single effect costs as much as 1 %."
+            return f"{where} none costs as much as 1 %."
         cost = self.costs[self.costliest]
-        return f"{where} the costliest single effect is {self.costliest}: it loses {cost:.0%}."
+        return f"{where} the costliest is {self.costliest}, which alone loses {cost:.0%}."
 
     def to_dict(self) -> dict[str, Any]:
         """What audit.json holds."""

@@ -45,7 +45,7 @@ class Robots(NamedTuple):
 def _in_words(kind: str, value: Any) -> str:
     if isinstance(value, dict):
         ends = [end for span in value.values() for end in checks.span(kind, span, -math.inf)]
-        return f"{min(ends):g} to {max(ends):g}, by name"
+        return f"{min(ends):g} to {max(ends):g} at the widest"
     return f"within {ERRORS[kind]:.0%}" if value == _usual(kind) else f"{value}"
 
 

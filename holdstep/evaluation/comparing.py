@@ -20,6 +20,7 @@ from holdstep.storage.files import to_csv, write_atomically, write_figure
 from holdstep.storage.runs import Run
 
 FEWEST_SEEDS = 3  # for an interval
+_PARAMETERS = "estimator parameters"
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,10 @@ def compare(
     traits = [_traits(run) for run in opened]
     keys = dict.fromkeys(key for own in traits for key in own)
     differing = [key for key in keys if len({own.get(key) for own in traits}) > 1]
-    if "algo" in differing:  # whose defaults differ in most settings
-        settings = {key for run in opened for key in run.manifest["settings"]}
-        implied = {key for key in settings if not _differs_within_an_algo(key, traits)}
-        differing = [key for key in differing if key not in implied]
+    # An algorithm brings its own settings, and an estimator its parameters.
+    owners = {key: "algo" for run in opened for key in run.manifest["settings"]}
+    owners[_PARAMETERS] = "estimator"
+    differing = [k for k in differing if k not in owners or _differs_within(owners[k], k, traits)]
     members: dict[str, list[Run]] = defaultdict(list)
     for run, own in zip(opened, traits, strict=True):
         name = ", ".join(f"{key}={own.get(key, 'default')}" for key in differing or ["id"])
@@ -109,7 +110,7 @@ def _traits(run: Run) -> dict[str, str]:
     for key, value in (given | manifest["env"]["keywords"]).items():
         if key == "estimator" and isinstance(value, dict):
             traits[key] = value["name"]
-            key, value = "estimator parameters", value.get("parameters")
+            key, value = _PARAMETERS, value.get("parameters")
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         traits[key] = text if len(text) < 40 else _digest(text.encode())
     if files := sorted(path for path in (run.folder / "model").rglob("*") if path.is_file()):
@@ -121,9 +122,10 @@ def _digest(content: bytes) -> str:
     return f"#{hashlib.sha256(content).hexdigest()[:6]}"
 
 
-def _differs_within_an_algo(key: str, traits: list[dict[str, str]]) -> bool:
-    pairs = {(own["algo"], own.get(key)) for own in traits}
-    return len(pairs) > len({algo for algo, _ in pairs})
+def _differs_within(owner: str, key: str, traits: list[dict[str, str]]) -> bool:
+    """Whether runs that agree in `owner` differ in `key`."""
+    pairs = {(own.get(owner), own.get(key)) for own in traits}
+    return len(pairs) > len({own.get(owner) for own in traits})
 
 
 def _write(result: Comparison, folder: Path) -> None:

@@ -48,7 +48,8 @@ class NetworkPolicy(Policy):
         self.network = network
         self.setup = setup
         self.sizes = network.sizes
-        self.action_space = gym.spaces.Box(network.low, network.high, dtype=np.float64)
+        bounds = network.low.astype(float), network.high.astype(float)
+        self.action_space = gym.spaces.Box(*bounds, dtype=np.float64)
 
     def prepare(self, layout: Layout) -> None:
         own = self.layout

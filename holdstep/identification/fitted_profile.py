@@ -11,6 +11,7 @@ from holdstep.identification.figures import Figures
 from holdstep.identification.findings import Finding
 from holdstep.identification.fitting import Fit
 from holdstep.identification.record import Record, Series
+from holdstep.identification.rig import Rig
 from holdstep.identification.sensors import Traits
 from holdstep.identification.statistics import timing_of
 from holdstep.identification.verdicts import Verdict
@@ -40,7 +41,7 @@ def transport(series: Series, record: Record) -> tuple[float, float]:
     if not -0.005 < low < 0.5:  # they are of two clocks
         return 0.0, 0.0
     # A controller that notes arrivals at its own ticks adds its wait, which an env has too.
-    arrivals = series.time[-len(series.latency) :] + series.latency
+    arrivals = series.arrivals
     nearest = record.sent[
         np.minimum(np.searchsorted(record.sent, arrivals - 1e-5), len(record.sent) - 1)
     ]
@@ -59,11 +60,17 @@ def profile_of_findings(
     doubt = np.maximum([delay.value - delay.low, delay.high - delay.value], LEAST_DELAY_DOUBT)
     link = Link(_delay_range(shared - doubt[0], shared + doubt[1]))
     sensors = tuple(_sensor(t, record, earliest) for t in traits)
-    kinds = {t.series.channel.kind for t in traits}
-    estimator = (
-        "leg_odometry" if figures.rig.is_hung and {"gyro", "accelerometer"} <= kinds else None
-    )
+    estimator = _estimator(record, figures.rig, shared + sensors[0].mean_delay)
     return Profile(sensors, link, estimator, randomize=_ranges(figures, fit))
+
+
+def _estimator(record: Record, rig: Rig, delay: float) -> str | None:
+    """Where the one that the sensors imply would fail, or would ignore a tick or more of delay."""
+    if rig.is_hung:
+        kinds = {series.channel.kind for series in record.series}
+        return "leg_odometry" if {"gyro", "accelerometer"} <= kinds else None
+    is_measured = len(rig.measured) == rig.own.njnt
+    return "observer" if is_measured and delay > timing_of(record.sent).period else None
 
 
 def _delay_range(low: float, high: float) -> Range:

@@ -25,6 +25,7 @@ from holdstep.identification.sensors import Traits, traits_of
 from holdstep.identification.statistics import timing_of
 from holdstep.identification.stretches import HELD_OUT, Stretches, cut, steps_in_a_stretch
 from holdstep.identification.verdicts import Verdict
+from holdstep.identification.wiring import check_servos_are_followed
 from holdstep.logs.files import Paths, read_logs
 from holdstep.logs.streams import Request
 from holdstep.physics.backends import suits_simd
@@ -74,6 +75,7 @@ def identify(
         record = Record(read, own)
         rig = Rig(spec, own, record, keyframe)
         stretches = cut(record, rig)
+        check_servos_are_followed(record, rig)
         rig.leave_out_idle_contacts(stretches.guess[:, : rig.model.nq])
         figures = Figures(rig, stretches, masses, payload)
         result = _identified(spec, record, figures, stretches, backend, mapping)

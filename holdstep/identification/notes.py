@@ -17,7 +17,7 @@ _ADVICE = {
     "armature": "Record quick reversals.",
     "force_limit": "Record large steps, which saturate it.",
     "encoder_offset": "Only gravity shows it, so record poses in which that loads the joint.",
-    "servo_damping": "It acts like the joint's own damping, which holds any error of it.",
+    "servo_damping": "Only its sum with the joint's damping shows, so trust that sum alone.",
     "mass": "Neighbouring bodies' masses act alike. Weigh them.",
     "payload": "Record poses that hold it far out.",
 }

@@ -24,6 +24,7 @@ class Series:
     time: np.ndarray
     values: np.ndarray
     latency: np.ndarray  # from stamp to arrival, of the samples whose log has both
+    arrivals: np.ndarray  # of the same
 
     @cached_property
     def timing(self) -> Timing:
@@ -108,5 +109,7 @@ def _samples(
     if channel.kind == "qpos":
         checked_spacing(time[rows])
     stream = log.streams[channel.name]
-    latency = np.zeros(0) if stream.latency is None else stream.latency
-    return time[rows], values[rows], latency[np.isfinite(latency)]
+    latency = np.full(len(stream.time), np.nan) if stream.latency is None else stream.latency
+    arrivals = stream.time + latency - log.time[0] + time[0]
+    known = np.isfinite(latency)
+    return time[rows], values[rows], latency[known], arrivals[known]

@@ -31,6 +31,11 @@ class Columns(NamedTuple):
     factors: np.ndarray
     offsets: np.ndarray
 
+    def signed(self, given: list[str] | None) -> Columns:
+        """With the sign of each column reversed that the user has named with a minus."""
+        signs = np.where([text.startswith("-") for text in given or [""]], -1, 1)
+        return Columns(self.indices, signs * self.factors, signs * self.offsets)
+
     def described(self, headings: list[str]) -> list[str]:
         return [
             headings[k]
@@ -131,7 +136,7 @@ class Header:
         def factor(k: int, heading: Heading) -> float:
             return self._command_factor(heading, *inputs[k])
 
-        return self._scaled("ctrl", indices, factor, model.actuator_ctrlrange)
+        return self._scaled("ctrl", indices, factor, model.actuator_ctrlrange).signed(given)
 
     def _scaled(
         self,
@@ -209,7 +214,8 @@ class Header:
         indices = self._indices(name, given, options, len(units))
         if indices is None:
             return None
-        return self._scaled(name, indices, lambda k, h: h.factor(units[k], self._names), ranges)
+        scaled = self._scaled(name, indices, lambda k, h: h.factor(units[k], self._names), ranges)
+        return scaled.signed(given)
 
     def _indices(
         self, name: str, given: list[str] | None, options: list[list[str]], size: int

@@ -18,7 +18,7 @@ from holdstep.physics.serial_batch import has_hidden_state
 from holdstep.signals.channel import Channel
 from holdstep.signals.profile import changed_fields
 from holdstep.signals.random import seed_keys
-from holdstep.tasks.base import Entry
+from holdstep.tasks.base import Entry, Task
 from holdstep.tasks.view import View
 
 ON_JOINT = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
@@ -74,6 +74,12 @@ def fitted_gains(model: mujoco.MjModel) -> np.ndarray:
     i = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, FITTED_GAINS)
     fits = i >= 0 and model.numeric_size[i] == model.nactuator
     return model.numeric(i).data.copy() if fits else np.ones(model.nactuator)
+
+
+def joint_of_ctrl(model: mujoco.MjModel) -> np.ndarray:
+    """The (nu,) joint that each control drives, or -1 for one that drives something else."""
+    on_joint = np.isin(model.actuator_trntype, list(ON_JOINT))
+    return np.where(on_joint, model.actuator_trnid[:, 0], -1)[actuator_of_ctrl(model)]
 
 
 def ctrl_meaning(model: mujoco.MjModel, i: int) -> tuple[str | None, float]:
@@ -255,10 +261,16 @@ def describe(tick: Tick) -> str:
         )
     return "\n\n".join(
         [
-            inspect.getdoc(type(tick.task)) or "",
+            inspect.cleandoc(_own_doc(type(tick.task))),
             "\n".join(summary),
             table(actions),
             hardware(blueprint),
             table(observations),
         ]
     )
+
+
+def _own_doc(task: type[Task]) -> str:
+    """The nearest docstring, but for `Task`'s own, which is for authors."""
+    kinds = task.__mro__[: task.__mro__.index(Task)]
+    return next((kind.__doc__ for kind in kinds if kind.__doc__), "")

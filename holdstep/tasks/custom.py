@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from holdstep import checks
@@ -46,10 +47,15 @@ class Custom(Task):
         next_goal: Function = None,
         compute_reward: Function = None,
         info: Function = None,
+        to_ctrl: Function = None,
+        action_bounds: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
         given = dict(locals())
         if model is None:
             raise ValueError("holdstep/Custom-v0 needs a model, as in model='robot.xml'.")
+        if to_ctrl is not None and action_bounds is None:
+            raise ValueError("With to_ctrl, give the action's range, as in action_bounds=(-1, 1).")
+        self._bounds = None if action_bounds is None else _checked_bounds(action_bounds)
         self.mjcf = model
         self.control_hz = (
             control_hz if reward_hz is None else checks.positive("reward_hz", reward_hz)
@@ -67,6 +73,12 @@ class Custom(Task):
                     raise ValueError(f"{name} must be a function, not {function!r}.")
                 setattr(self, name, function)
 
+    def action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._bounds is None:
+            return super().action_bounds()
+        low, high = (end if end.ndim else np.full(self.model.nu, end) for end in self._bounds)
+        return low, high
+
     def realistic(self) -> Profile:
         """The MJCF's own sensors, with typical parts too unless those read every joint."""
         typical = super().realistic()
@@ -77,3 +89,12 @@ class Custom(Task):
             if len(set().union(*read)) == self.model.nv
             else Profile(own + typical.sensors, typical.commands)
         )
+
+
+def _checked_bounds(given: Any) -> np.ndarray:
+    bounds = checks.finite("action_bounds", given)
+    if bounds.ndim not in (1, 2) or len(bounds) != 2 or (bounds[0] >= bounds[1]).any():
+        raise ValueError(
+            f"action_bounds must be (low, high), as two numbers or two lists, not {given!r}."
+        )
+    return bounds

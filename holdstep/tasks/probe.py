@@ -23,6 +23,7 @@ _ROWS = len(_SPREAD)
 _CONTROLLER = ("init_memory", "update_memory", "observe")
 _RESERVED = {"true_obs", "qpos", "qvel", "age", "readings", "diverged", "is_success", "qDeriv"}
 _BATCH_FIRST = "Hooks are batch-first: write qpos[:, 0], not qpos[0], and sum with axis=1."
+_NO_GOAL = "The goal is empty, since the task's reset gives none."
 
 
 class Signature(NamedTuple):
@@ -187,9 +188,10 @@ def probe(
                 break
             except (ValueError, IndexError, TypeError, AssertionError) as error:
                 if not spread.any():
+                    lacks_goal = not trial.goal.size and f"({_ROWS},0)" in str(error)
                     raise ValueError(
                         f"The task's {run.hook} fails on a batch of n = {_ROWS}: {error} "
-                        f"{_BATCH_FIRST}"
+                        f"{_NO_GOAL if lacks_goal else _BATCH_FIRST}"
                     ) from error
         _check_shapes(task, results, trial.goal.shape[1])
         if thorough:

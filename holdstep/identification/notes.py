@@ -65,8 +65,8 @@ def notes_on(
 
 def _on_delay(delay: Finding, traits: list[Traits]) -> Iterator[str]:
     yield (
-        "One clock cannot tell a command's delay from a sensor's. The profile puts what they share "
-        "on the commands, which gives the policy the same loop."
+        "One clock cannot tell a command's delay from a sensor's. The profile counts it as the "
+        "commands', which leaves the time from a command to its reading right."
     )
     if delay.high - delay.low > _VAGUE_DELAY:
         yield "The delay is hard to tell from a servo's own lag. Record small, sharp steps."

@@ -36,8 +36,9 @@ bench: $(READY)
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed
 
+# Its default size is for a GPU. On a CPU, try ARGS="--tasks Hopper --envs 16".
 bench-device: $(READY)
-	$(BIN)/python -m benchmarks.devices
+	$(BIN)/python -m benchmarks.devices $(ARGS)
 
 studies: $(READY)
 	$(BIN)/pip install --quiet --constraint requirements.lock "rsl-rl-lib>=6"

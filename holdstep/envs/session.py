@@ -159,18 +159,24 @@ class Session:
         self.follow_edits()
         before = self.current()
         after, outcome, final = self.runner.step(before, action)
-        if self._is_on_device and np.asarray(outcome.diverged).any():
-            substeps = self.blueprint.clock.substeps
-            self.tick.engine.explain_divergence(before.sim, substeps, before.params)
+        shown = after.outputs, outcome, final
+        if self._is_on_device:
+            shown = self._on_host(*shown)
+            if shown[1].diverged.any():
+                substeps = self.blueprint.clock.substeps
+                self.tick.engine.explain_divergence(before.sim, substeps, before.params)
         self.state = after
         if self._mirrors:
             self._show_in_mirrors()
-        shown = self.state.outputs, outcome, final
-        if not self._is_on_device:
-            return shown
+        return shown
+
+    def _on_host(
+        self, outputs: Outputs, outcome: Outcome, final: Outputs
+    ) -> tuple[Outputs, Outcome, Outputs]:
+        """In one transfer. Only a same-step reset gives `final` outputs that are ever read."""
         if self.mode is AutoresetMode.SAME_STEP:
-            return self.tick.flow.to_host(shown)
-        outputs, outcome = self.tick.flow.to_host(shown[:2])
+            return self.tick.flow.to_host((outputs, outcome, final))
+        outputs, outcome = self.tick.flow.to_host((outputs, outcome))
         return outputs, outcome, outputs
 
     def current(self) -> EnvState:

@@ -111,7 +111,7 @@ def defaults(args: Namespace) -> None:
         full = settings_for(algo, task, {}).steps
         steps = min(full, STEP_BUDGET.get(algo, full))
         with tempfile.TemporaryDirectory() as folder:
-            report = holdstep.evaluate(train(task, folder, algo, steps, backend="cpu"), episodes=32)
+            report = holdstep.evaluate(train(task, folder, algo, steps), episodes=32)
         return rounded(report.mean) + "*" * (steps < full)
 
     every = [name.removeprefix("holdstep/").removesuffix("-v0") for name in holdstep_ids()]

@@ -21,9 +21,9 @@ ESTIMATORS = {
     "direct": Direct(),
     "finite_difference": FiniteDifference(),
     "low_pass": LowPass(CONFIG.cutoff_hz),
-    "observer": Observer(*CONFIG.observer_gains),
-    "kalman": Kalman(CONFIG.process_noise, 0),
-    "ekf": Ekf(CONFIG.process_noise, 0),
+    "observer": Observer(*CONFIG.observer_gains, learns=False),
+    "kalman": Kalman(CONFIG.process_noise, 0, learns=False),
+    "ekf": Ekf(CONFIG.process_noise, 0, learns=False),
 }
 
 
@@ -171,14 +171,18 @@ def main() -> None:
 
     def survivors(delay: float) -> list[float]:
         sensors = [Sensor("qpos", delay=delay, noise=CONFIG.noise)]
-        report = holdstep.evaluate(
-            lambda obs: obs @ GAIN.T / 20, "CartPole", 32, sensors=sensors, estimator="kalman"
-        )
-        return [1000 * delay, np.exp(rate * delay), 100 * np.mean(report.lengths == 500)]
+        reports = [
+            holdstep.evaluate(
+                lambda obs: obs @ GAIN.T / 20, "CartPole", 32, sensors=sensors, estimator=estimator
+            )
+            for estimator in (Kalman(learns=False), Kalman())
+        ]
+        balanced = (100 * np.mean(report.lengths == 500) for report in reports)
+        return [1000 * delay, np.exp(rate * delay), *balanced]
 
     STUDY.table(
         "Failure: kalman with noise, on the exact model",
-        ["delay (ms)", "growth over the delay", "% that balance"],
+        ["delay (ms)", "growth over the delay", "% that balance", "and with learning"],
         map(survivors, CONFIG.noisy_delays),
     )
 

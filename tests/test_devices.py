@@ -4,11 +4,13 @@ import pickle
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 
 import holdstep
 from holdstep import Dynamics, Sensor, parts
+from holdstep.physics import kernels
 from holdstep.physics.device_flow import DeviceFlow
 from holdstep.physics.refusals import refusal
 from tests.force_models import (
@@ -325,6 +327,15 @@ def test_auto_takes_a_device_only_for_a_large_supported_batch_on_a_gpu(monkeypat
         "simd",
         "cpu",
     ]
+
+
+def test_auto_swaps_the_humanoids_solver_only_where_that_gains_it_simd(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(kernels, "compiler_refusal", lambda *_, **__: None)  # it takes a minute
+    with pytest.warns(UserWarning, match="PGS"):
+        assert make("Humanoid", 16, backend="auto").unwrapped.backend == "simd"
+    few = make("Humanoid", 2, backend="auto").unwrapped
+    assert (few.backend, few.model.opt.solver) == ("cpu", int(mujoco.mjtSolver.mjSOL_PGS))
 
 
 def test_a_second_process_reuses_the_compiled_step_and_prints_nothing(tmp_path, monkeypatch):

@@ -163,7 +163,7 @@ class Blueprint:
         if backend == "auto":
             may_use = not self.config.cameras
             device = may_use and device_backend(on_device, num_envs, self.config.qderiv)
-            backend = device or host_backend(model, num_envs)
+            backend = device or host_backend(on_device, num_envs)
         if backend == "warp" and self.config.qderiv and (reason := refusal(on_device, "mjx")):
             raise ValueError(
                 f"On warp, qderiv is MJX-JAX's, which cannot run this model: {reason}."
